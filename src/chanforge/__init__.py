@@ -1,0 +1,32 @@
+"""Learn a radio site from a few measured channels, and generate the rest."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from chanforge.dataset.channel_set import ChannelSet as ChannelSet
+    from chanforge.errors import InputError as InputError
+    from chanforge.generators.model import Model as Model
+    from chanforge.generators.model import fit as fit
+    from chanforge.generators.model import load_model as load_model
+
+# Imported on first use, so that handling files never waits for torch.
+_HOMES = {
+    "ChannelSet": "dataset.channel_set",
+    "InputError": "errors",
+    "Model": "generators.model",
+    "fit": "generators.model",
+    "load_model": "generators.model",
+}
+
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'chanforge' has no attribute {name!r}")
+    return getattr(import_module(f"chanforge.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""Channel sets, in memory and in files."""

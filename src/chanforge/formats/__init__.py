@@ -1,0 +1,1 @@
+"""Outside file formats: plain arrays in and out."""

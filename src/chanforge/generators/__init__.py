@@ -1,0 +1,1 @@
+"""Models that learn a site and generate its channels."""

@@ -1,0 +1,1 @@
+"""Networks and layers that know nothing about radio."""

@@ -1,0 +1,1 @@
+"""Antenna arrays, beamspace and regions."""

@@ -1,0 +1,1 @@
+"""Built-in sites that answer at any position."""

@@ -1,0 +1,62 @@
+"""The one training loop."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from chanforge.progress import track
+
+# The loss on one batch, which it draws with the given generator.
+BatchLoss = Callable[[torch.Generator], Tensor]
+
+
+@dataclass(frozen=True)
+class TrainingSettings:
+    """Adam's schedule. `averaging` is the share of the run over which weights are averaged."""
+
+    steps: int
+    learning_rate: float = 1e-3
+    decay: Literal["cosine", "linear", "none"] = "cosine"
+    warmup: float = 0.03
+    weight_decay: float = 0.0
+    averaging: float = 0.0
+
+    def rate_at(self, step: int) -> float:
+        done = step / self.steps
+        rise = min(1.0, (step + 1) / max(1.0, self.warmup * self.steps))
+        fall = {"cosine": (1 + math.cos(math.pi * done)) / 2, "linear": 1 - done, "none": 1.0}
+        return self.learning_rate * rise * fall[self.decay]
+
+
+def train(
+    network: nn.Module,
+    batch_loss: BatchLoss,
+    settings: TrainingSettings,
+    seed: int,
+    description: str = "Training",
+) -> None:
+    """Minimise `batch_loss` over the weights of `network`, and leave it ready for inference."""
+    weights = list(network.parameters())
+    generator = torch.Generator(weights[0].device).manual_seed(seed)
+    optimiser = torch.optim.AdamW(weights, weight_decay=settings.weight_decay, fused=True)
+    averaged_steps = round(settings.averaging * settings.steps)
+    averages = [torch.zeros_like(weight) for weight in weights]
+
+    network.train()
+    with torch.enable_grad():
+        for step in track(range(settings.steps), description):
+            optimiser.param_groups[0]["lr"] = settings.rate_at(step)
+            optimiser.zero_grad()
+            batch_loss(generator).backward()
+            optimiser.step()
+            if step >= settings.steps - averaged_steps:
+                for average, weight in zip(averages, weights, strict=True):
+                    average.add_(weight.detach(), alpha=1 / averaged_steps)
+    if averaged_steps:
+        for average, weight in zip(averages, weights, strict=True):
+            weight.detach().copy_(average)
+    network.eval()
