@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from chanforge.generators.model import Model as Model
     from chanforge.generators.model import fit as fit
     from chanforge.generators.model import load_model as load_model
+    from chanforge.simulation.simulator import simulate as simulate
 
 # Imported on first use, so that handling files never waits for torch.
 _HOMES = {
@@ -17,6 +18,7 @@ _HOMES = {
     "Model": "generators.model",
     "fit": "generators.model",
     "load_model": "generators.model",
+    "simulate": "simulation.simulator",
 }
 
 __all__ = list(_HOMES)

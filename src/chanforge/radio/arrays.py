@@ -1,0 +1,67 @@
+"""Antenna arrays as physical objects, and their response to plane waves.
+
+In an array's own frame x is the boresight, columns run along y and rows along z.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from jaxtyping import Complex, Float, Integer
+
+SPEED_OF_LIGHT = 299_792_458.0
+
+
+@dataclass(frozen=True, eq=False)
+class AntennaArray:
+    """Each port's place, in wavelengths in the array's own frame, and its polarisation index."""
+
+    coordinates: Float[np.ndarray, "ports 3"]
+    polarisations: Integer[np.ndarray, " ports"]
+
+    @classmethod
+    def uniform(cls, shape: tuple[int, ...], spacing: float = 0.5) -> Self:
+        """A line (n,) or a panel (rows, columns) of one polarisation, columns counting fastest."""
+        rows, columns = np.indices((1, *shape)[-2:]).reshape(2, -1)
+        coordinates = spacing * np.column_stack([np.zeros(len(rows)), columns, rows])
+        return cls(coordinates, np.zeros(len(rows), int))
+
+    def __len__(self) -> int:
+        return len(self.coordinates)
+
+
+def steering_vectors(
+    array: AntennaArray, directions: Float[np.ndarray, "*batch 3"]
+) -> Complex[np.ndarray, "*batch ports"]:
+    """Response of `array` to plane waves along unit `directions`, in the array's own frame."""
+    return phasors(directions @ array.coordinates.T.astype(directions.dtype))
+
+
+def phasors(cycles: Float[np.ndarray, "*shape"]) -> Complex[np.ndarray, "*shape"]:
+    """exp(2πj·cycles) as complex64, exact to single precision however many cycles there are."""
+    angles = np.float32(2 * np.pi) * (cycles - np.rint(cycles)).astype(np.float32)
+    # NumPy vectorises the real sine and cosine, and not the complex exponential.
+    values = np.empty(angles.shape, np.complex64)
+    values.real, values.imag = np.cos(angles), np.sin(angles)
+    return values
+
+
+def unit_vectors(
+    azimuth: Float[np.ndarray, "*batch"], elevation: Float[np.ndarray, "*batch"]
+) -> Float[np.ndarray, "*batch 3"]:
+    """Directions from radians: azimuth from x towards y, elevation up from the horizon."""
+    level = np.cos(elevation)
+    return np.stack([level * np.cos(azimuth), level * np.sin(azimuth), np.sin(elevation)], axis=-1)
+
+
+def array_axes(bearing: float, tilt: float = 0.0, roll: float = 0.0) -> Float[np.ndarray, "3 3"]:
+    """A mounted array's axes as columns, so `directions @ axes` is in the array's own frame.
+
+    Radians, as in 3GPP TR 38.901 section 7.1.3: the boresight's azimuth, its tilt below the
+    horizon, and the roll about it.
+    """
+    cos, sin = np.cos([bearing, tilt, roll]), np.sin([bearing, tilt, roll])
+    about_z = np.array([[cos[0], -sin[0], 0], [sin[0], cos[0], 0], [0, 0, 1]])
+    about_y = np.array([[cos[1], 0, sin[1]], [0, 1, 0], [-sin[1], 0, cos[1]]])
+    about_x = np.array([[1, 0, 0], [0, cos[2], -sin[2]], [0, sin[2], cos[2]]])
+    return about_z @ about_y @ about_x

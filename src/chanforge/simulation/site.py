@@ -1,0 +1,87 @@
+"""What the built-in sites share."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from jaxtyping import Complex, Float
+
+from chanforge.dataset.channel_set import ChannelSet
+from chanforge.errors import InputError
+from chanforge.progress import track
+from chanforge.radio.arrays import SPEED_OF_LIGHT
+
+BLOCK_ENTRIES = 2**16
+MAX_BYTES = 8 * 2**30
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Site(ABC):
+    """One site for each seed. The channel is a function of the position alone."""
+
+    seed: int = 0
+    carrier_hz: float
+    subcarriers: int = 1
+    subcarrier_spacing_hz: float = 2.5e6
+
+    def __post_init__(self) -> None:
+        self.require_positive("carrier_hz", "subcarriers", "subcarrier_spacing_hz")
+
+    def require_positive(self, *names: str) -> None:
+        for name in names:
+            values = np.asarray(getattr(self, name))
+            if not (values.size and np.isfinite(values).all() and (values > 0).all()):
+                raise InputError(f"{name} is {getattr(self, name)}. Give a value above zero.")
+
+    @property
+    def wavelength(self) -> float:
+        return SPEED_OF_LIGHT / self.carrier_hz
+
+    @property
+    def offsets_hz(self) -> Float[np.ndarray, " subcarriers"]:
+        return (np.arange(self.subcarriers) - self.subcarriers // 2) * self.subcarrier_spacing_hz
+
+    @abstractmethod
+    def description(self) -> dict[str, Any]:
+        """The keywords of `ChannelSet` for the arrays and the base station."""
+
+    @abstractmethod
+    def place_users(
+        self, count: int, ring: tuple[float, float] | None, rng: np.random.Generator
+    ) -> Float[np.ndarray, "users 3"]:
+        """Where a measurement campaign would put `count` users."""
+
+    @abstractmethod
+    def respond(
+        self, positions: Float[np.ndarray, "users 3"]
+    ) -> Complex[np.ndarray, "users rx tx subcarriers"]:
+        """The channels of one block of users."""
+
+    def channel_shape(self, count: int) -> tuple[int, int, int, int]:
+        """The shape of `count` channels, if they are within the limit on memory."""
+        description = self.description()
+        rx, tx = (int(np.prod(description[side])) for side in ("rx_shape", "tx_shape"))
+        size = 8 * count * rx * tx * self.subcarriers
+        if size > MAX_BYTES:
+            raise InputError(
+                f"{count:,} channels would take {size / 2**30:,.0f} GiB, and the limit is "
+                f"{MAX_BYTES // 2**30} GiB. Ask for fewer users, antennas or subcarriers."
+            )
+        return count, rx, tx, self.subcarriers
+
+    def measure(self, positions: Float[np.ndarray, "users 3"]) -> ChannelSet:
+        """The true channel at each position."""
+        channels = np.empty(self.channel_shape(len(positions)), np.complex64)
+        rows = max(1, BLOCK_ENTRIES // channels[0].size)
+        for start in track(range(0, len(positions), rows), "Simulating"):
+            channels[start : start + rows] = self.respond(positions[start : start + rows])
+        wideband = self.subcarriers > 1
+        return ChannelSet(
+            channels if wideband else channels[..., 0],
+            positions,
+            carrier_hz=self.carrier_hz,
+            subcarrier_offsets_hz=self.offsets_hz if wideband else None,
+            source="the simulated site",
+            **self.description(),
+        )
