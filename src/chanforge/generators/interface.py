@@ -50,6 +50,21 @@ class Generator(ABC):
         """Whether each position has a path. Methods without a model of this say yes."""
         return np.ones(len(positions), bool)
 
+    def coverage_chance(
+        self, positions: Float[np.ndarray, "users 3"]
+    ) -> Float[np.ndarray, " users"]:
+        """The probability that `draw_coverage` says yes."""
+        return np.ones(len(positions))
+
+    def forecast(
+        self, positions: Float[np.ndarray, "users 3"]
+    ) -> tuple[Float[np.ndarray, " users"], Float[np.ndarray, "users tx"]] | None:
+        """Expected gain in dB, and the chance that each transmit beam holds the peak.
+
+        Without a better way (None), `Model` counts them over a fixed number of seeded draws.
+        """
+        return None
+
     def bs_position(self) -> Float[np.ndarray, "3"] | None:
         """Where the method found the base station, if it looked."""
         return None

@@ -1,10 +1,11 @@
 """Every method by name."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from importlib import import_module
 from typing import Any
 
 from chanforge.errors import InputError
+from chanforge.generators.checks import whole_number
 
 DEFAULT_METHOD = "site"
 
@@ -20,9 +21,25 @@ class Method:
     def load(self) -> Any:
         return getattr(import_module(f"chanforge.generators.{self.module}"), self.generator)
 
+    def settings(self, name: str, given: dict[str, Any]) -> Any:
+        """The generator's settings: its defaults, then the preset, then all `given` but None."""
+        settings_class = self.load().Settings
+        known = [setting.name for setting in fields(settings_class)]
+        given = {key: value for key, value in given.items() if value is not None}
+        if unknown := [key for key in given if key not in known]:
+            raise InputError(
+                f"The method {name!r} has no setting {unknown[0]!r}. "
+                f"Its settings: {', '.join(known) or 'none'}."
+            )
+        if "steps" in given:
+            given["steps"] = whole_number("The number of steps", given["steps"])
+        return settings_class(**(self.preset | given))
+
 
 METHODS = {
     "site": Method("site.generator", "SiteGenerator"),
+    "nearest": Method("nearest", "NearestGenerator"),
+    "noise": Method("nearest", "NearestGenerator", {"added_snr": 10.0}),
 }
 
 

@@ -1,0 +1,80 @@
+"""Checks of what users pass to generators, made before any long work."""
+
+import math
+from collections.abc import Collection
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from chanforge.dataset.channel_set import ChannelSet
+from chanforge.errors import InputError
+
+FEWEST_USERS = 10
+LARGEST_SEED = 2**32 - 1
+
+
+def whole_number(name: str, value: Any, least: int = 1, most: float = math.inf) -> int:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, Integral)
+        or not least <= int(value) <= most
+    ):
+        span = f"of at least {least:,}" if most == math.inf else f"from {least:,} to {most:,}"
+        raise InputError(f"{name} must be a whole number {span}, not {value!r}.")
+    return int(value)
+
+
+def checked_seed(seed: Any) -> int:
+    return whole_number("The seed", seed, 0, LARGEST_SEED)
+
+
+def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
+    if value not in tuple(choices):
+        raise InputError(f"There is no {name} {value!r}. Choose from: {', '.join(choices)}.")
+
+
+def checked_ring(ring: Any) -> tuple[float, float]:
+    try:
+        inner, outer = (float(radius) for radius in np.asarray(ring, float))
+    except (TypeError, ValueError):
+        inner = outer = math.nan
+    if not 0 <= inner < outer < math.inf:
+        raise InputError(
+            f"A ring is two distances in metres, the smaller first, such as 100,200; not {ring!r}."
+        )
+    return inner, outer
+
+
+def checked_positions(at: Any, height: float) -> Float[np.ndarray, "users 3"]:
+    """`at` as rows of x, y and z. Positions without a height are put at `height`."""
+    if isinstance(at, ChannelSet):
+        return at.require_positions().copy()
+    try:
+        positions = np.array(at, np.float64, ndmin=2)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"Positions must be an array of numbers ({error}).") from error
+    if positions.ndim != 2 or positions.shape[1] not in (2, 3) or not len(positions):
+        raise InputError(
+            f"Positions have shape {positions.shape}. Give one row of x, y, z (or x, y) a user."
+        )
+    invalid = np.flatnonzero(~np.isfinite(positions).all(1))
+    if len(invalid):
+        raise InputError(
+            f"{len(invalid):,} positions hold NaN or infinite values, the first in row "
+            f"{invalid[0]} (from 0). Remove those rows."
+        )
+    if positions.shape[1] == 2:
+        return np.column_stack([positions, np.full(len(positions), height)])
+    return positions
+
+
+def check_learnable(measured: ChannelSet) -> None:
+    measured.require_positions()
+    users = int(measured.has_path.sum())
+    if users < FEWEST_USERS:
+        raise InputError(
+            f"{measured.source}: only {users} of the {len(measured):,} users have a path, and a "
+            f"model needs at least {FEWEST_USERS}. Add measurements."
+        )

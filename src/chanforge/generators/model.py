@@ -1,0 +1,290 @@
+"""A fitted model of a site: what users call, whatever the method."""
+
+import logging
+import math
+from collections.abc import Iterator
+from enum import IntEnum
+from functools import partial
+from itertools import count as count_up
+from typing import Any
+
+import numpy as np
+import torch
+from jaxtyping import Float
+
+from chanforge.dataset.channel_set import ChannelSet
+from chanforge.errors import InputError
+from chanforge.generators import checks
+from chanforge.generators.interface import Generator
+from chanforge.generators.prediction import FORECAST_DRAWS, Prediction, forecast_from_draws
+from chanforge.generators.registry import DEFAULT_METHOD, METHODS, find_method
+from chanforge.generators.stream import ChannelStream
+from chanforge.progress import track
+from chanforge.radio import regions
+from chanforge.storage.atomic import PathLike
+from chanforge.storage.model_file import State, read_model, write_model
+from chanforge.training.devices import choose_device
+from chanforge.training.randomness import RowNoise
+
+logger = logging.getLogger(__name__)
+
+BLOCK_ROWS = 2048
+# Large channels come in shorter blocks, so that working memory doesn't grow with them.
+_BLOCK_ENTRIES = 2**21
+# Blocks of candidates in a row, none with a path, after which a region counts as dead.
+_BARREN_BLOCKS = 50
+
+Region = regions.MeasuredRegion | regions.Ring
+
+
+class _Stream(IntEnum):
+    PLACES = 1
+    COVERAGE = 2
+    CHANNELS = 3
+    FORECAST = 4
+
+
+class Model:
+    """Generates channels anywhere on one site. Made by `fit` or `load_model`.
+
+    Rows are drawn in fixed blocks, each with noise of its own: a seed gives the same first rows
+    however many follow. Rows are independent, so positions along a route are not a time series.
+    """
+
+    def __init__(
+        self,
+        method: str,
+        generator: Generator,
+        measured_positions: Float[np.ndarray, "users 3"],
+        channel_shape: tuple[int, ...],
+        description: dict[str, Any],
+    ) -> None:
+        self.method = method
+        self.generator = generator
+        self.channel_shape = channel_shape
+        self.description = description
+        self.region = regions.MeasuredRegion(measured_positions)
+        self._block_rows = min(BLOCK_ROWS, max(1, _BLOCK_ENTRIES // math.prod(channel_shape)))
+
+    def __repr__(self) -> str:
+        shape = "×".join(map(str, self.channel_shape))
+        return f"<Model {self.method!r}: {shape} channels, {len(self.region.positions):,} measured>"
+
+    @property
+    def bs_position(self) -> Float[np.ndarray, "3"] | None:
+        """The base station's position as given with the measurements, or else as found."""
+        given = self.description.get("bs_position")
+        return self.generator.bs_position() if given is None else np.array(given, float)
+
+    def sample(
+        self, count: Any = None, *, at: Any = None, ring: Any = None, seed: Any = 0
+    ) -> ChannelSet:
+        """Generate channels in the antenna domain and the measured units.
+
+        Args:
+            count: this many users with a path, spread over the covered part of the measured region.
+            at: instead, one user at each of these positions: (users, 3), (users, 2) or a
+                `ChannelSet`. The channel is all zero where no path is drawn.
+            ring: with `count`, the (inner, outer) horizontal distance from the base station in
+                metres, in place of the measured region.
+            seed: the same seed gives the same users.
+        """
+        key = (checks.checked_seed(seed),)
+        if (count is None) == (at is None):
+            raise InputError("Give either a count (--count) or positions (--at).")
+        if at is not None:
+            if ring is not None:
+                raise InputError("A ring (--ring) goes with a count, not with given positions.")
+            positions = self._requested(at)
+            channels = self._allocate(len(positions))
+        else:
+            channels = self._allocate(checks.whole_number("The count", count))
+            positions = self._place(len(channels), self._region_for(ring), key)
+            if ring is not None:
+                self._report_far(positions)
+
+        for index, rows in enumerate(self._blocks(len(positions), self._block_rows, "Generating")):
+            channels[rows] = self._draw(positions[rows], _Stream.CHANNELS, index, *key)
+            if at is not None:
+                noise = RowNoise(_Stream.COVERAGE, index, *key)
+                channels[rows][~self.generator.draw_coverage(positions[rows], noise)] = 0
+        return self._generated(channels, positions)
+
+    def predict(self, at: Any, *, top: Any = 3) -> Prediction:
+        """The chance of coverage, the expected gain and the `top` likeliest transmit beams."""
+        top = checks.whole_number("The number of beams", top)
+        positions = self._requested(at)
+        parts = []
+        for rows in self._blocks(len(positions), self._block_rows, "Predicting"):
+            block = positions[rows]
+            gain_db, chances = self.generator.forecast(block) or self._count_draws(
+                block, rows.start
+            )
+            beams = np.argsort(-chances, axis=1, kind="stable")[:, :top].copy()
+            coverage = self.generator.coverage_chance(block)
+            parts.append((coverage, gain_db, beams, np.take_along_axis(chances, beams, 1)))
+        return Prediction(positions, *map(np.concatenate, zip(*parts, strict=True)))
+
+    def stream(
+        self, *, ring: Any = None, seed: Any = 0, with_positions: bool = False
+    ) -> ChannelStream:
+        """An endless PyTorch dataset of users placed as by `sample(count)`.
+
+        Its items are channels, or (channel, position) pairs if `with_positions`.
+        """
+        blocks = partial(self._endless_blocks, self._region_for(ring), checks.checked_seed(seed))
+        return ChannelStream(blocks, with_positions)
+
+    def save(self, path: PathLike) -> None:
+        """Write the model as one safetensors file."""
+        settings = {
+            "method": self.method,
+            "channel_shape": self.channel_shape,
+            "description": self.description,
+        }
+        state = State(settings, {"positions": self.region.positions})
+        write_model(path, state.with_parts(generator=self.generator.state()))
+
+    def _requested(self, at: Any) -> Float[np.ndarray, "users 3"]:
+        usual_height = np.quantile(self.region.positions[:, 2], 0.5, method="lower")
+        positions = checks.checked_positions(at, float(usual_height))
+        self._report_far(positions)
+        return positions
+
+    def _report_far(self, positions: Float[np.ndarray, "users 3"]) -> None:
+        distances = self.region.distances(positions)
+        if far := int((distances > self.region.reach).sum()):
+            logger.warning(
+                f"{far:,} of {len(positions):,} positions lie more than {self.region.reach:,.0f} m "
+                f"from every measurement (up to {distances.max():,.0f} m): the model extrapolates."
+            )
+
+    def _region_for(self, ring: Any) -> Region:
+        if ring is None:
+            return self.region
+        inner, outer = checks.checked_ring(ring)
+        if self.bs_position is None:
+            raise InputError(
+                "A ring needs the base station's position, which this model neither was given nor "
+                "found. Fit again with --bs-position X,Y,Z, or give positions (--at)."
+            )
+        return regions.Ring(self.bs_position, inner, outer, self.region.positions[:, 2])
+
+    def _place(
+        self, count: int, region: Region, key: tuple[int, ...]
+    ) -> Float[np.ndarray, "users 3"]:
+        blocks, missing = [], count
+        for block in self._covered_positions(region, key):
+            blocks.append(block[:missing])
+            if (missing := missing - len(block)) <= 0:
+                break
+        return np.concatenate(blocks)
+
+    def _covered_positions(self, region: Region, key: tuple[int, ...]) -> Iterator[np.ndarray]:
+        """Endless blocks of positions in `region` that have a path."""
+        mast, barren = self.bs_position, 0
+        # The gap round a mast is often too small to show in the region, and gain soars inside it.
+        keeps_clear = mast is not None and region is self.region
+        if mast is not None:
+            clearance = 0.95 * regions.horizontal_distances(self.region.positions, mast).min()
+        for index in count_up():
+            noise = RowNoise(_Stream.PLACES, index, *key)
+            uniform = noise.uniform(BLOCK_ROWS, regions.UNIFORMS_PER_POSITION)
+            positions = region.draw(uniform.astype(np.float64))
+            kept = self.generator.draw_coverage(positions, noise)
+            if mast is not None and keeps_clear:
+                kept = kept & (regions.horizontal_distances(positions, mast) >= clearance)
+            barren = 0 if kept.any() else barren + 1
+            if barren == _BARREN_BLOCKS:
+                raise InputError(
+                    f"The model finds no path at {barren * BLOCK_ROWS:,} positions tried in this "
+                    "region. Choose a ring where users were measured with a path."
+                )
+            yield positions[kept]
+
+    def _endless_blocks(
+        self, region: Region, seed: int, key: tuple[int, ...]
+    ) -> Iterator[ChannelSet]:
+        for index, covered in enumerate(self._covered_positions(region, (seed, *key))):
+            for start in range(0, len(covered), self._block_rows):
+                positions = covered[start : start + self._block_rows]
+                channels = self._draw(positions, _Stream.CHANNELS, index, seed, *key, start)
+                yield self._generated(channels, positions)
+
+    def _count_draws(
+        self, positions: Float[np.ndarray, "users 3"], first_row: int
+    ) -> tuple[np.ndarray, ...]:
+        parts, step = [], max(1, self._block_rows // FORECAST_DRAWS)
+        for start in range(0, len(positions), step):
+            repeated = positions[start : start + step].repeat(FORECAST_DRAWS, axis=0)
+            channels = self._draw(repeated, _Stream.FORECAST, first_row + start)
+            parts.append(forecast_from_draws(self._generated(channels, repeated), FORECAST_DRAWS))
+        return tuple(map(np.concatenate, zip(*parts, strict=True)))
+
+    def _draw(self, positions: Float[np.ndarray, "users 3"], *key: int) -> np.ndarray:
+        with torch.no_grad():
+            return np.asarray(self.generator.draw(positions, RowNoise(*key)), np.complex64)
+
+    def _allocate(self, count: int) -> np.ndarray:
+        return np.empty((count, *self.channel_shape), np.complex64)
+
+    def _generated(self, channels: np.ndarray, positions: np.ndarray) -> ChannelSet:
+        synthetic = np.ones(len(channels), bool)
+        return ChannelSet(channels, positions, synthetic=synthetic, **self.description)
+
+    @staticmethod
+    def _blocks(count: int, size: int, activity: str) -> Iterator[slice]:
+        blocks = [slice(start, start + size) for start in range(0, count, size)]
+        return iter(blocks) if len(blocks) == 1 else track(blocks, activity)
+
+
+def fit(
+    measured: ChannelSet,
+    method: str = DEFAULT_METHOD,
+    *,
+    seed: Any = 0,
+    device: str | None = None,
+    **settings: Any,
+) -> Model:
+    """Learn a site from `measured` channels and their positions.
+
+    Args:
+        measured: at least 10 users with a path. Those with none show where coverage ends.
+        method: the default site model, or a published method or baseline (see docs/methods.md).
+        seed: the same seed gives the same model on one machine.
+        device: "cpu", "cuda" or "cuda:N". By default, CUDA when it is present.
+        settings: the method's own, such as `steps`. None stands for the default.
+    """
+    chosen = find_method(method)
+    method_settings = chosen.settings(method, settings)
+    seed, torch_device = checks.checked_seed(seed), choose_device(device)
+    measured = _without_generated_rows(measured)
+    checks.check_learnable(measured)
+
+    generator = chosen.load().fit(measured, method_settings, seed, torch_device)
+    for finding in generator.findings():
+        logger.info(finding)
+    positions, shape = measured.require_positions().copy(), measured.channels.shape[1:]
+    return Model(method, generator, positions, shape, measured.description())
+
+
+def load_model(path: PathLike, *, device: str | None = None) -> Model:
+    """The model that `Model.save` or `chanforge fit` wrote to `path`."""
+    torch_device = choose_device(device)
+    state = read_model(path)
+    method = state.settings.get("method")
+    if method not in METHODS:
+        raise InputError(f"{path}: this release has no method {method!r}. Upgrade chanforge.")
+    generator = METHODS[method].load().restore(state.part("generator"), torch_device)
+    shape, description = tuple(state.settings["channel_shape"]), state.settings["description"]
+    return Model(method, generator, state.arrays["positions"], shape, description)
+
+
+def _without_generated_rows(measured: ChannelSet) -> ChannelSet:
+    generated = int(measured.synthetic.sum())
+    if not 0 < generated < len(measured):
+        return measured
+    logger.info(
+        f"{measured.source}: learning from the measured rows, not the {generated:,} generated."
+    )
+    return measured[~measured.synthetic]
