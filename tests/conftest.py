@@ -1,5 +1,6 @@
 import os
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -10,3 +11,16 @@ def shared():
     if "CHANFORGE_SHARED" not in os.environ:
         pytest.skip("set CHANFORGE_SHARED to the folder of reference material")
     return Path(os.environ["CHANFORGE_SHARED"])
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run `chanforge ARGUMENTS` in this process; the result has `status`, `out` and `err`."""
+    from chanforge.cli.main import main
+
+    def run(*arguments):
+        status = main([str(argument) for argument in arguments])
+        out, err = capsys.readouterr()
+        return SimpleNamespace(status=status, out=out, err=err)
+
+    return run

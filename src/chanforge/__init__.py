@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from chanforge.dataset.channel_set import ChannelSet as ChannelSet
+    from chanforge.dataset.files import load as load
     from chanforge.errors import InputError as InputError
     from chanforge.generators.model import Model as Model
     from chanforge.generators.model import fit as fit
@@ -17,6 +18,7 @@ _HOMES = {
     "InputError": "errors",
     "Model": "generators.model",
     "fit": "generators.model",
+    "load": "dataset.files",
     "load_model": "generators.model",
     "simulate": "simulation.simulator",
 }

@@ -1,0 +1,5 @@
+"""`python -m chanforge`, as torchrun starts it."""
+
+from chanforge.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,62 @@
+"""Latitude and longitude, to UTM metres and back."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from chanforge.errors import InputError
+
+_WGS84 = 4326
+# Half a degree is 55 km, more than any site; half a metre is less than any worth modelling.
+_SITE_DEGREES = 0.5
+
+
+def looks_like_degrees(positions: Float[np.ndarray, "users columns"]) -> bool:
+    """Whether the first two columns could be latitude and longitude, in either order."""
+    ground = positions[np.isfinite(positions[:, :2]).all(1), :2]
+    # Receivers log (0, 0) until they have a fix.
+    ground = ground[ground.any(1)]
+    if len(ground) < 2 or not ground.any(0).all():
+        return False
+    reach = np.sort(np.abs(ground).max(0))
+    spread = np.ptp(ground, axis=0).max()
+    return bool(reach[0] <= 90 and 1 < reach[1] <= 360 and 0 < spread < _SITE_DEGREES)
+
+
+def utm_zone(degrees: Float[np.ndarray, "users columns"]) -> int:
+    """The EPSG code of the UTM zone that holds the middle of these latitudes and longitudes."""
+    known = degrees[np.isfinite(degrees[:, :2]).all(1), :2]
+    latitude, longitude = np.quantile(known, 0.5, axis=0, method="lower") if len(known) else (0, 0)
+    return (32601 if latitude >= 0 else 32701) + int((longitude + 180) % 360 // 6)
+
+
+def to_metres(
+    degrees: Float[np.ndarray, "users columns"], epsg: int
+) -> Float[np.ndarray, "users columns"]:
+    """(latitude, longitude[, height]) as (easting, northing[, height])."""
+    east, north = _transformer(epsg).transform(degrees[:, 1].tolist(), degrees[:, 0].tolist())
+    return np.column_stack([east, north, degrees[:, 2:]])
+
+
+def to_degrees(
+    metres: Float[np.ndarray, "users columns"], epsg: int
+) -> Float[np.ndarray, "users columns"]:
+    """The inverse of `to_metres`."""
+    longitude, latitude = _transformer(epsg).transform(
+        metres[:, 0].tolist(), metres[:, 1].tolist(), direction="INVERSE"
+    )
+    # Rounding at a micrometre removes the projection's noise, so typed degrees return exactly.
+    return np.column_stack([np.round(latitude, 11), np.round(longitude, 11), metres[:, 2:]])
+
+
+@cache
+def _transformer(epsg: int) -> Any:
+    try:
+        from pyproj import Transformer
+    except ImportError as error:
+        raise InputError(
+            "Positions in latitude and longitude need pyproj. Install it with `pip install pyproj`."
+        ) from error
+    return Transformer.from_crs(_WGS84, epsg, always_xy=True)
