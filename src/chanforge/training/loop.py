@@ -24,6 +24,7 @@ class TrainingSettings:
     warmup: float = 0.03
     weight_decay: float = 0.0
     averaging: float = 0.0
+    betas: tuple[float, float] = (0.9, 0.999)
 
     def rate_at(self, step: int) -> float:
         done = step / self.steps
@@ -32,27 +33,36 @@ class TrainingSettings:
         return self.learning_rate * rise * fall[self.decay]
 
 
+@dataclass(frozen=True)
+class Adversary:
+    """A second network, which takes `turns` steps on its own loss before each step of the first."""
+
+    network: nn.Module
+    batch_loss: BatchLoss
+    turns: int = 1
+
+
 def train(
     network: nn.Module,
     batch_loss: BatchLoss,
     settings: TrainingSettings,
     seed: int,
     description: str = "Training",
+    adversary: Adversary | None = None,
 ) -> None:
     """Minimise `batch_loss` over the weights of `network`, and leave it ready for inference."""
     weights = list(network.parameters())
     generator = torch.Generator(weights[0].device).manual_seed(seed)
-    optimiser = torch.optim.AdamW(weights, weight_decay=settings.weight_decay, fused=True)
+    updates = [_update(network, batch_loss, settings)]
+    if adversary is not None:
+        updates[:0] = [_update(adversary.network, adversary.batch_loss, settings)] * adversary.turns
     averaged_steps = round(settings.averaging * settings.steps)
     averages = [torch.zeros_like(weight) for weight in weights]
 
-    network.train()
     with torch.enable_grad():
         for step in track(range(settings.steps), description):
-            optimiser.param_groups[0]["lr"] = settings.rate_at(step)
-            optimiser.zero_grad()
-            batch_loss(generator).backward()
-            optimiser.step()
+            for update in updates:
+                update(settings.rate_at(step), generator)
             if step >= settings.steps - averaged_steps:
                 for average, weight in zip(averages, weights, strict=True):
                     average.add_(weight.detach(), alpha=1 / averaged_steps)
@@ -60,3 +70,21 @@ def train(
         for average, weight in zip(averages, weights, strict=True):
             weight.detach().copy_(average)
     network.eval()
+
+
+def _update(
+    network: nn.Module, batch_loss: BatchLoss, settings: TrainingSettings
+) -> Callable[[float, torch.Generator], None]:
+    """One step of Adam on `network` alone, at a given learning rate."""
+    weights = [weight for weight in network.train().parameters() if weight.requires_grad]
+    optimiser = torch.optim.AdamW(
+        weights, betas=settings.betas, weight_decay=settings.weight_decay, fused=True
+    )
+
+    def update(rate: float, generator: torch.Generator) -> None:
+        optimiser.param_groups[0]["lr"] = rate
+        optimiser.zero_grad()
+        batch_loss(generator).backward(inputs=weights)
+        optimiser.step()
+
+    return update
