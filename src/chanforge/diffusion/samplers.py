@@ -44,3 +44,10 @@ def multistep(denoise: Denoiser, noisy: Tensor, levels: Float[Tensor, " levels"]
         noisy = target.lerp(noisy, following / sigma)
         earlier = clean, sigma
     return noisy
+
+
+def euler_flow(velocity: Callable[[Tensor, Tensor], Tensor], noise: Tensor, steps: int) -> Tensor:
+    """Follow a flow from `noise` at time 1 to data at time 0, in equal steps."""
+    for step in range(steps):
+        noise = noise - velocity(noise, noise.new_tensor([1 - step / steps])) / steps
+    return noise

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,11 @@ def whole_number(name: str, value: Any, least: int = 1, most: float = math.inf) 
         span = f"of at least {least:,}" if most == math.inf else f"from {least:,} to {most:,}"
         raise InputError(f"{name} must be a whole number {span}, not {value!r}.")
     return int(value)
+
+
+def positive_number(name: str, value: Any) -> None:
+    if not (isinstance(value, Real) and 0 < float(value) < math.inf):
+        raise InputError(f"{name} must be a positive number, not {value!r}.")
 
 
 def checked_seed(seed: Any) -> int:

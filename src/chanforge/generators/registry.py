@@ -36,8 +36,18 @@ class Method:
         return settings_class(**(self.preset | given))
 
 
+_UNET = ("published.unet", "UNetGenerator")
+
 METHODS = {
     "site": Method("site.generator", "SiteGenerator"),
+    "cddim": Method(*_UNET),
+    "cddim-spatial": Method(*_UNET, {"beamspace": False}),
+    "cddim-unconditioned": Method(*_UNET, {"conditioned": False}),
+    "one-shot": Method(*_UNET, {"objective": "one-shot"}),
+    "flow": Method(*_UNET, {"objective": "flow"}),
+    "channelgan": Method("published.gan", "GanGenerator", {"conditioned": False}),
+    "cgan": Method("published.gan", "GanGenerator"),
+    "gmm": Method("mixture", "MixtureGenerator"),
     "nearest": Method("nearest", "NearestGenerator"),
     "noise": Method("nearest", "NearestGenerator", {"added_snr": 10.0}),
 }

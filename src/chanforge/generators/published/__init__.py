@@ -1,0 +1,1 @@
+"""The networks of the literature, as published: for citing and comparing."""
