@@ -11,12 +11,14 @@ if TYPE_CHECKING:
     from chanforge.generators.model import fit as fit
     from chanforge.generators.model import load_model as load_model
     from chanforge.simulation.simulator import simulate as simulate
+    from chanforge.workflows.augment import augment as augment
 
 # Imported on first use, so that handling files never waits for torch.
 _HOMES = {
     "ChannelSet": "dataset.channel_set",
     "InputError": "errors",
     "Model": "generators.model",
+    "augment": "workflows.augment",
     "fit": "generators.model",
     "load": "dataset.files",
     "load_model": "generators.model",

@@ -7,11 +7,16 @@ from typing import Annotated
 
 import typer
 
+from chanforge.cli import generate
 from chanforge.errors import InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
 # Commands, in the order that the help shows: app.command()(module.function)
+app.command()(generate.augment)
+app.command()(generate.fit)
+app.command()(generate.sample)
+app.command()(generate.predict)
 
 
 def _print_version(asked: bool) -> None:

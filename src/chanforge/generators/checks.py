@@ -1,6 +1,7 @@
 """Checks of what users pass to generators, made before any long work."""
 
 import math
+import os
 from collections.abc import Collection
 from numbers import Integral, Real
 from typing import Any
@@ -9,10 +10,15 @@ import numpy as np
 from jaxtyping import Float
 
 from chanforge.dataset.channel_set import ChannelSet
+from chanforge.dataset.files import load_positions
 from chanforge.errors import InputError
 
 FEWEST_USERS = 10
 LARGEST_SEED = 2**32 - 1
+RING_WITHOUT_STATION = (
+    "A ring needs the base station's position, which this method neither was given nor finds. "
+    "Fit with --bs-position X,Y,Z, or sample at given positions (--at)."
+)
 
 
 def whole_number(name: str, value: Any, least: int = 1, most: float = math.inf) -> int:
@@ -52,10 +58,14 @@ def checked_ring(ring: Any) -> tuple[float, float]:
     return inner, outer
 
 
-def checked_positions(at: Any, height: float) -> Float[np.ndarray, "users 3"]:
-    """`at` as rows of x, y and z. Positions without a height are put at `height`."""
+def checked_positions(
+    at: Any, site: ChannelSet, usual_height: float
+) -> Float[np.ndarray, "users 3"]:
+    """`at` in the frame of `site`, at `usual_height` where it gives no height."""
     if isinstance(at, ChannelSet):
-        return at.require_positions().copy()
+        return at.in_frame_of(site).require_positions().copy()
+    if isinstance(at, str | os.PathLike):
+        at = load_positions(at, site.description())
     try:
         positions = np.array(at, np.float64, ndmin=2)
     except (TypeError, ValueError) as error:
@@ -71,8 +81,18 @@ def checked_positions(at: Any, height: float) -> Float[np.ndarray, "users 3"]:
             f"{invalid[0]} (from 0). Remove those rows."
         )
     if positions.shape[1] == 2:
-        return np.column_stack([positions, np.full(len(positions), height)])
+        return np.column_stack([positions, np.full(len(positions), usual_height)])
     return positions
+
+
+def check_room(count: int, channel_shape: tuple[int, ...]) -> None:
+    needed = count * (8 * math.prod(channel_shape) + 24)
+    # Where memory can't be asked for (Windows), allocation itself fails at once.
+    if hasattr(os, "sysconf") and needed > os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"):
+        raise InputError(
+            f"So many channels need {needed / 1e9:,.0f} GB, more than this machine's memory. "
+            "Generate them in parts with different seeds, or train from `Model.stream()`."
+        )
 
 
 def check_learnable(measured: ChannelSet) -> None:

@@ -63,6 +63,7 @@ class Model:
         self.generator = generator
         self.channel_shape = channel_shape
         self.description = description
+        self._site = self._generated(self._allocate(0), np.zeros((0, 3)))
         self.region = regions.MeasuredRegion(measured_positions)
         self._block_rows = min(BLOCK_ROWS, max(1, _BLOCK_ENTRIES // math.prod(channel_shape)))
 
@@ -73,8 +74,8 @@ class Model:
     @property
     def bs_position(self) -> Float[np.ndarray, "3"] | None:
         """The base station's position as given with the measurements, or else as found."""
-        given = self.description.get("bs_position")
-        return self.generator.bs_position() if given is None else np.array(given, float)
+        given = self._site.bs_position
+        return self.generator.bs_position() if given is None else given
 
     def sample(
         self, count: Any = None, *, at: Any = None, ring: Any = None, seed: Any = 0
@@ -83,8 +84,8 @@ class Model:
 
         Args:
             count: this many users with a path, spread over the covered part of the measured region.
-            at: instead, one user at each of these positions: (users, 3), (users, 2) or a
-                `ChannelSet`. The channel is all zero where no path is drawn.
+            at: instead, one user at each of these positions: (users, 3) or (users, 2) in metres,
+                a file or a `ChannelSet`. The channel is all zero where no path is drawn.
             ring: with `count`, the (inner, outer) horizontal distance from the base station in
                 metres, in place of the measured region.
             seed: the same seed gives the same users.
@@ -123,7 +124,9 @@ class Model:
             beams = np.argsort(-chances, axis=1, kind="stable")[:, :top].copy()
             coverage = self.generator.coverage_chance(block)
             parts.append((coverage, gain_db, beams, np.take_along_axis(chances, beams, 1)))
-        return Prediction(positions, *map(np.concatenate, zip(*parts, strict=True)))
+        columns = map(np.concatenate, zip(*parts, strict=True))
+        in_degrees = self._site.projection_epsg is not None
+        return Prediction(self._site.as_coordinates(positions), in_degrees, *columns)
 
     def stream(
         self, *, ring: Any = None, seed: Any = 0, with_positions: bool = False
@@ -147,7 +150,7 @@ class Model:
 
     def _requested(self, at: Any) -> Float[np.ndarray, "users 3"]:
         usual_height = np.quantile(self.region.positions[:, 2], 0.5, method="lower")
-        positions = checks.checked_positions(at, float(usual_height))
+        positions = checks.checked_positions(at, self._site, float(usual_height))
         self._report_far(positions)
         return positions
 
@@ -164,10 +167,7 @@ class Model:
             return self.region
         inner, outer = checks.checked_ring(ring)
         if self.bs_position is None:
-            raise InputError(
-                "A ring needs the base station's position, which this model neither was given nor "
-                "found. Fit again with --bs-position X,Y,Z, or give positions (--at)."
-            )
+            raise InputError(checks.RING_WITHOUT_STATION)
         return regions.Ring(self.bs_position, inner, outer, self.region.positions[:, 2])
 
     def _place(
@@ -226,11 +226,13 @@ class Model:
             return np.asarray(self.generator.draw(positions, RowNoise(*key)), np.complex64)
 
     def _allocate(self, count: int) -> np.ndarray:
+        checks.check_room(count, self.channel_shape)
         return np.empty((count, *self.channel_shape), np.complex64)
 
     def _generated(self, channels: np.ndarray, positions: np.ndarray) -> ChannelSet:
-        synthetic = np.ones(len(channels), bool)
-        return ChannelSet(channels, positions, synthetic=synthetic, **self.description)
+        return ChannelSet(
+            channels, positions, synthetic=True, source="generated", **self.description
+        )
 
     @staticmethod
     def _blocks(count: int, size: int, activity: str) -> Iterator[slice]:
@@ -256,6 +258,8 @@ def fit(
         settings: the method's own, such as `steps`. None stands for the default.
     """
     chosen = find_method(method)
+    if settings.get("steps") is not None:
+        settings["steps"] = checks.whole_number("The number of steps", settings["steps"])
     method_settings = chosen.settings(method, settings)
     seed, torch_device = checks.checked_seed(seed), choose_device(device)
     measured = _without_generated_rows(measured)

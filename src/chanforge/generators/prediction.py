@@ -1,6 +1,8 @@
 """What to expect at given positions, without a dataset."""
 
+import csv
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
@@ -17,6 +19,8 @@ class Prediction:
 
     positions: np.ndarray
     """(users, 3), in the coordinates of the measurements."""
+    in_degrees: bool
+    """Whether those are latitude, longitude and height."""
     coverage: np.ndarray
     """(users,): the chance that there is a path."""
     gain_db: np.ndarray
@@ -25,6 +29,24 @@ class Prediction:
     """(users, top): transmit DFT beams, likeliest first, numbered as by `to_beamspace`."""
     beam_probabilities: np.ndarray
     """(users, top): the chance that each of those holds the largest beamspace entry."""
+
+    def as_dict(self) -> dict[str, np.ndarray]:
+        return {name: value for name, value in vars(self).items() if name != "in_degrees"}
+
+    def write_csv(self, file: Any) -> None:
+        """Write one row a position to an open text file. `sample(at=)` reads its positions."""
+        names = ("latitude", "longitude", "height") if self.in_degrees else ("x", "y", "z")
+        columns = dict(zip(names, self.positions.T, strict=True))
+        columns["coverage"] = self.coverage.astype(float).round(4)
+        columns["gain_db"] = self.gain_db.astype(float).round(2)
+        for rank, beams in enumerate(self.beams.T):
+            columns[f"beam_{rank + 1}"] = beams
+            columns[f"probability_{rank + 1}"] = (
+                self.beam_probabilities[:, rank].astype(float).round(4)
+            )
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(columns)
+        writer.writerows(zip(*(column.tolist() for column in columns.values()), strict=True))
 
 
 def forecast_from_draws(

@@ -5,7 +5,6 @@ from importlib import import_module
 from typing import Any
 
 from chanforge.errors import InputError
-from chanforge.generators.checks import whole_number
 
 DEFAULT_METHOD = "site"
 
@@ -31,8 +30,6 @@ class Method:
                 f"The method {name!r} has no setting {unknown[0]!r}. "
                 f"Its settings: {', '.join(known) or 'none'}."
             )
-        if "steps" in given:
-            given["steps"] = whole_number("The number of steps", given["steps"])
         return settings_class(**(self.preset | given))
 
 

@@ -32,7 +32,7 @@ class Encoding:
 
     @classmethod
     def fit(cls, measured: ChannelSet, beamspace: bool, position_spread: float) -> Self:
-        """`position_spread` is the root mean square length of the encoded positions; 0 hides them."""
+        """`position_spread` is the RMS length of the encoded positions: 0 hides them."""
         positions = measured.require_positions()
         origin = positions.mean(0)
         if measured.bs_position is not None:
