@@ -12,6 +12,10 @@ if TYPE_CHECKING:
     from chanforge.generators.model import load_model as load_model
     from chanforge.simulation.simulator import simulate as simulate
     from chanforge.workflows.augment import augment as augment
+    from chanforge.workflows.check import check as check
+    from chanforge.workflows.demo import demo as demo
+    from chanforge.workflows.evaluate import evaluate as evaluate
+    from chanforge.workflows.reproduce import reproduce as reproduce
 
 # Imported on first use, so that handling files never waits for torch.
 _HOMES = {
@@ -19,9 +23,13 @@ _HOMES = {
     "InputError": "errors",
     "Model": "generators.model",
     "augment": "workflows.augment",
+    "check": "workflows.check",
+    "demo": "workflows.demo",
+    "evaluate": "workflows.evaluate",
     "fit": "generators.model",
     "load": "dataset.files",
     "load_model": "generators.model",
+    "reproduce": "workflows.reproduce",
     "simulate": "simulation.simulator",
 }
 

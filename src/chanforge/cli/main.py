@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from chanforge.cli import generate
+from chanforge.cli import evidence, generate, simulate
 from chanforge.errors import InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -17,6 +17,11 @@ app.command()(generate.augment)
 app.command()(generate.fit)
 app.command()(generate.sample)
 app.command()(generate.predict)
+app.command()(evidence.evaluate)
+app.command()(evidence.check)
+app.command()(evidence.demo)
+app.command()(evidence.reproduce)
+app.command()(simulate.simulate)
 
 
 def _print_version(asked: bool) -> None:

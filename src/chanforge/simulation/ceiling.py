@@ -12,7 +12,6 @@ from chanforge.radio.arrays import SPEED_OF_LIGHT, phasors
 from chanforge.simulation.site import Site
 
 ROOM = np.array([8.0, 6.0, 3.0])
-USER_HEIGHT = 1.0
 WIDEST_SCAN = 5.0
 # The floor and the four walls, each as the axis that it stands across and its place on that axis.
 REFLECTORS = ((2, 0.0), (0, 0.0), (0, ROOM[0]), (1, 0.0), (1, ROOM[1]))
@@ -21,6 +20,8 @@ REFLECTORS = ((2, 0.0), (0, 0.0), (0, ROOM[0]), (1, 0.0), (1, ROOM[1]))
 @dataclass(frozen=True, eq=False, kw_only=True)
 class CeilingSite(Site):
     """A room of 8 × 6 × 3 m with a corner at the origin. `step` is in wavelengths."""
+
+    user_height = 1.0
 
     carrier_hz: float = 2.6e9
     antennas: int = 40
@@ -34,7 +35,7 @@ class CeilingSite(Site):
         return {"rx_shape": (1,), "tx_shape": (self.antennas,)}
 
     def place_users(
-        self, count: int, ring: tuple[float, float] | None, rng: np.random.Generator
+        self, count: int, ring: tuple[float, ...] | None, rng: np.random.Generator
     ) -> Float[np.ndarray, "users 3"]:
         """A square raster in the middle of the room, with finer steps if it would not fit."""
         if ring is not None:
@@ -45,7 +46,7 @@ class CeilingSite(Site):
         step = min(self.step * self.wavelength, WIDEST_SCAN / side)
         # Under half a step, so that another draw falls between this one's points.
         raster = np.column_stack([columns, rows]) - (side - 1) / 2 + rng.uniform(-0.5, 0.5, 2)
-        return np.column_stack([ROOM[:2] / 2 + step * raster, np.full(count, USER_HEIGHT)])
+        return np.column_stack([ROOM[:2] / 2 + step * raster, np.full(count, self.user_height)])
 
     def respond(
         self, positions: Float[np.ndarray, "users 3"]
@@ -61,7 +62,7 @@ class CeilingSite(Site):
 
     @cached_property
     def _sources(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each antenna and its mirror images, (antennas, sources, 3), and the sources' strengths."""
+        """Each antenna and its mirror images, (antennas, sources, 3), and their strengths."""
         rng = np.random.default_rng(self.seed)
         antennas = ROOM * np.column_stack(
             [rng.uniform(0.05, 0.95, (self.antennas, 2)), np.ones(self.antennas)]

@@ -1,5 +1,6 @@
 """`chanforge.simulate`: true channels from a built-in site."""
 
+import os
 from dataclasses import fields
 from typing import Any
 
@@ -7,7 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from chanforge.dataset.channel_set import ChannelSet
+from chanforge.dataset.validation import parse_array_shape
 from chanforge.errors import InputError
+from chanforge.formats.ports import read_ports
+from chanforge.radio.arrays import AntennaArray
 from chanforge.simulation.ceiling import CeilingSite
 from chanforge.simulation.site import Site
 from chanforge.simulation.urban import UrbanSite
@@ -19,26 +23,24 @@ def simulate(
     count: int | None = None,
     *,
     at: ArrayLike | None = None,
-    ring: tuple[float, float] | None = None,
+    ring: tuple[float, ...] | None = None,
     site: str = "urban",
     seed: int = 0,
     users_seed: int = 0,
     **settings: Any,
 ) -> ChannelSet:
-    """The channels of `count` users of a built-in site, or those `at` (users, 3) metres.
+    """The channels of `count` users of a built-in site, or those `at` rows of x, y and z.
 
     `seed` chooses the site, and `users_seed` the users within it. `ring` is their least and
     greatest distance from the base station along the ground. `settings` are the fields of
-    `UrbanSite` or `CeilingSite`.
+    `UrbanSite` or `CeilingSite`; `rx` and `tx` may be text such as "4x4", and `bs_ports` the path
+    of a table of ports.
     """
     if min(seed, users_seed) < 0:
         raise InputError("A seed can't be negative.")
     built = _build_site(site, seed, settings)
     if at is not None and count is None and ring is None:
-        positions = np.array(at, float)
-        if positions.shape[1:] != (3,) or not len(positions) or not np.isfinite(positions).all():
-            raise InputError(f"Positions of shape {positions.shape}: give finite rows of x, y, z.")
-        return built.measure(positions)
+        return built.measure(_with_heights(np.array(at, float, ndmin=2), built.user_height))
     if at is not None or count is None or count < 1:
         raise InputError("Give either a count of 1 or more, with or without a ring, or positions.")
     built.channel_shape(count)
@@ -49,9 +51,26 @@ def simulate(
 def _build_site(name: str, seed: int, settings: dict[str, Any]) -> Site:
     if name not in SITES:
         raise InputError(f"There is no site {name!r}. Choose from: {', '.join(SITES)}.")
+    settings = {key: value for key, value in settings.items() if value is not None}
     known = [field.name for field in fields(SITES[name]) if field.name != "seed"]
     if unknown := [setting for setting in settings if setting not in known]:
         raise InputError(
             f"The {name} site has no setting {', '.join(unknown)}. It has: {', '.join(known)}."
         )
+    if "bs_ports" in settings and settings.keys() & {"tx", "spacing"}:
+        raise InputError("The ports describe the whole array. Leave out tx and spacing.")
+    if isinstance(settings.get("bs_ports"), str | os.PathLike):
+        settings["bs_ports"] = AntennaArray(*read_ports(settings["bs_ports"]))
+    for side in settings.keys() & {"rx", "tx"}:
+        settings[side] = parse_array_shape(settings[side], side)
     return SITES[name](seed=seed, **settings)
+
+
+def _with_heights(positions: np.ndarray, height: float) -> np.ndarray:
+    if positions.shape[1:] not in ((2,), (3,)) or not positions.size:
+        raise InputError(
+            f"Positions have shape {positions.shape}. Give rows of x, y and z, or x, y."
+        )
+    if not np.isfinite(positions).all():
+        raise InputError("Some positions hold NaN or infinite values. Remove those rows.")
+    return np.column_stack([positions, np.full(len(positions), height)])[:, :3]

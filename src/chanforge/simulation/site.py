@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from jaxtyping import Complex, Float
@@ -19,6 +19,9 @@ MAX_BYTES = 8 * 2**30
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Site(ABC):
     """One site for each seed. The channel is a function of the position alone."""
+
+    # For positions that come without one.
+    user_height: ClassVar[float]
 
     seed: int = 0
     carrier_hz: float
@@ -48,7 +51,7 @@ class Site(ABC):
 
     @abstractmethod
     def place_users(
-        self, count: int, ring: tuple[float, float] | None, rng: np.random.Generator
+        self, count: int, ring: tuple[float, ...] | None, rng: np.random.Generator
     ) -> Float[np.ndarray, "users 3"]:
         """Where a measurement campaign would put `count` users."""
 

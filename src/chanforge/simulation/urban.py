@@ -57,9 +57,11 @@ class Draws(NamedTuple):
 class UrbanSite(Site):
     """A base station 25 m above the origin, and users who face random ways.
 
-    `spacing` is in wavelengths and angles in degrees. `ports`, if given, takes the place of `tx`
+    `spacing` is in wavelengths and angles in degrees. `bs_ports`, if given, takes the place of `tx`
     and `spacing`.
     """
+
+    user_height = 1.5
 
     carrier_hz: float = 28e9
     rx: tuple[int, ...] = (4,)
@@ -68,23 +70,21 @@ class UrbanSite(Site):
     bearing: float = 0.0
     tilt: float = 0.0
     roll: float = 0.0
-    ports: AntennaArray | None = None
+    bs_ports: AntennaArray | None = None
     k_factor_db: float = 2.7
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.require_positive("rx", "tx", "spacing")
-        if max(len(self.rx), len(self.tx)) > 2:
-            raise InputError("An array is a line (n,) or a panel (rows, columns).")
         if not np.isfinite([self.bearing, self.tilt, self.roll, self.k_factor_db]).all():
             raise InputError("bearing, tilt, roll and k_factor_db must be finite numbers.")
 
     def description(self) -> dict[str, Any]:
-        tx = self.tx if self.ports is None else (len(self.ports),)
+        tx = self.tx if self.bs_ports is None else (len(self.bs_ports),)
         return {"rx_shape": self.rx, "tx_shape": tx, "bs_position": BS_POSITION.copy()}
 
     def place_users(
-        self, count: int, ring: tuple[float, float] | None, rng: np.random.Generator
+        self, count: int, ring: tuple[float, ...] | None, rng: np.random.Generator
     ) -> Float[np.ndarray, "users 3"]:
         inner, outer = ring or DISC
         if not 0 <= inner < outer < np.inf:
@@ -159,7 +159,7 @@ class UrbanSite(Site):
 
     @cached_property
     def _bs_array(self) -> AntennaArray:
-        return self.ports or AntennaArray.uniform(self.tx, self.spacing)
+        return self.bs_ports or AntennaArray.uniform(self.tx, self.spacing)
 
     @cached_property
     def _draws(self) -> Draws:

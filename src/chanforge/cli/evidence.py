@@ -1,0 +1,173 @@
+"""The commands that judge generated data: evaluate, check, demo and reproduce."""
+
+import logging
+import shlex
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from chanforge.cli import options
+from chanforge.cli.generate import BsPorts, BsSide, Measured, Snr
+from chanforge.cli.options import Device, Json, Reading, Seed
+
+if TYPE_CHECKING:
+    from chanforge.dataset.channel_set import ChannelSet
+    from chanforge.workflows.check import Check
+    from chanforge.workflows.evaluate import Evaluation
+
+logger = logging.getLogger(__name__)
+
+
+def _file(text: str) -> Any:
+    return typer.Option(metavar="FILE", help=text)
+
+
+def _count(text: str) -> Any:
+    return typer.Option(metavar="N", help=text)
+
+
+Report = Annotated[Path | None, _file("An .html report to write.")]
+Folder = Annotated[Path, typer.Option(metavar="DIR", help="The folder to write into.")]
+
+
+@options.reads_channels
+def evaluate(
+    generated: Annotated[Path, typer.Argument(help="Generated channels, or an augmented set.")],
+    real: Annotated[Path, typer.Argument(help="Real channels that the generator has not seen.")],
+    reading: Reading,
+    measured: Annotated[Path | None, _file("What the generator learned from.")] = None,
+    bs_side: BsSide = None,
+    report: Report = None,
+    as_json: Json = False,
+) -> None:
+    """Compare generated channels with real ones.
+
+    The reading options describe REAL and, all but --positions, the --measured file.
+    """
+    from chanforge.dataset.files import load
+    from chanforge.workflows.evaluate import evaluate as run
+
+    _check_report(report, [generated, real, measured, reading.get("positions")])
+    sets = load(generated), load(real, **reading), _load_alike(measured, reading)
+    _show(run(*sets, bs_side=bs_side), report, as_json)
+
+
+@options.reads_channels
+def check(
+    measured: Measured,
+    reading: Reading,
+    report: Report = None,
+    as_json: Json = False,
+    steps: Annotated[int | None, _count("Training steps in each fold. Default: few.")] = None,
+    bs_side: BsSide = None,
+    bs_ports: BsPorts = None,
+    snr: Snr = None,
+    seed: Seed = 0,
+    device: Device = None,
+) -> None:
+    """Say, from the measurements alone, whether the default beats the simple baselines."""
+    from chanforge.dataset.files import load
+
+    _check_report(report, [measured, reading.get("positions"), bs_ports])
+    channel_set = load(measured, **reading)
+
+    from chanforge.workflows.check import check as run
+
+    settings = {"steps": steps, "bs_side": bs_side, "bs_ports": bs_ports, "snr": snr}
+    _show(run(channel_set, seed=seed, device=device, **settings), report, as_json)
+
+
+def demo(
+    out: Folder = Path("chanforge-demo"),
+    seed: Annotated[int, typer.Option(min=0, help="Each seed is another site.")] = 0,
+    steps: Annotated[int | None, _count("Training steps. Default: the method's own.")] = None,
+    as_json: Json = False,
+    device: Device = None,
+) -> None:
+    """Simulate 100 measurements, augment them, and judge the result against the true site."""
+    from chanforge.reporting.pictures import example_beams
+    from chanforge.reporting.terminal import profiles_text
+    from chanforge.workflows.demo import REPORT
+    from chanforge.workflows.demo import demo as run
+
+    evaluation = run(out, seed=seed, device=device, steps=steps)
+    if not as_json:
+        print("\nPower in each of the base station's beams, at positions that were never measured:")
+        print(profiles_text(example_beams(evaluation.comparison)), end="\n\n")
+    _show(evaluation, None, as_json)
+    logger.info(f"\nWrote the channels and a report to {out}. Open {out / REPORT} in a browser.")
+
+
+@options.reads_channels
+def reproduce(
+    experiment: Annotated[str, typer.Argument(help="figure-5, figure-6, figure-7 or table-1.")],
+    out: Folder,
+    reading: Reading,
+    size: Annotated[
+        str, typer.Option(metavar="quick|paper", help="Minutes on a laptop, or the paper's own.")
+    ] = "quick",
+    data: Annotated[Path | None, _file("A site to use in place of the built-in one.")] = None,
+    test: Annotated[Path | None, _file("Users to test on. Default: the rest of --data.")] = None,
+    test_outside: Annotated[
+        Path | None, _file("Users outside the measured area. Default: the far half of --data.")
+    ] = None,
+    measured_users: Annotated[int | None, _count("Users to learn from.")] = None,
+    tested_users: Annotated[int | None, _count("Users to test on.")] = None,
+    steps: Annotated[int | None, _count("Training steps for every trained method.")] = None,
+    as_json: Json = False,
+    seed: Seed = 0,
+    device: Device = None,
+) -> None:
+    """Run an experiment of the paper. Run it again to continue after an interruption."""
+    from chanforge.dataset.files import load
+    from chanforge.reporting.terminal import numbers_text
+    from chanforge.workflows.reproduce import reproduce as run
+
+    result = run(
+        experiment,
+        out,
+        size=size,
+        data=None if data is None else load(data, **reading),
+        test=_load_alike(test, reading),
+        test_outside=_load_alike(test_outside, reading),
+        measured_users=measured_users,
+        tested_users=tested_users,
+        steps=steps,
+        seed=seed,
+        device=device,
+    )
+    if as_json:
+        options.print_json({"numbers": result.numbers, "settings": result.settings})
+    elif text := numbers_text(result.numbers):
+        print(text)
+    logger.info(f"Wrote {', '.join(map(str, result.files))}.")
+
+
+def _load_alike(path: Path | None, reading: Reading) -> "ChannelSet | None":
+    """A second file of the same campaign: laid out like the first, with other users."""
+    from chanforge.dataset.files import load
+
+    shared = {name: value for name, value in reading.items() if name != "positions"}
+    return None if path is None else load(path, **shared)
+
+
+def _check_report(report: Path | None, inputs: list[Path | None]) -> None:
+    from chanforge.reporting.page import check_report_path
+
+    if report is not None:
+        check_report_path(report, inputs)
+
+
+def _show(result: "Evaluation | Check", report: Path | None, as_json: bool) -> None:
+    from chanforge.cli.main import printable
+    from chanforge.reporting.terminal import result_text
+
+    if as_json:
+        options.print_json(result.to_json())
+    else:
+        print(printable(result_text(result.verdict, result.table())))
+    if report is not None:
+        result.save_report(report, shlex.join(["chanforge", *sys.argv[1:]]))
+        logger.info(f"Wrote the report to {report}.")

@@ -1,0 +1,93 @@
+"""Whether generated channels can be told from real ones, or merely repeat the measurements."""
+
+from functools import partial
+
+import numpy as np
+from jaxtyping import Bool, Complex, Float
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import GroupKFold, cross_val_predict
+from threadpoolctl import threadpool_limits
+
+from chanforge.metrics.beams import beam_pair_powers, codebook_powers
+from chanforge.metrics.quantities import mode_powers
+from chanforge.metrics.users import Users, View
+
+# With fewer, the trees can hardly split, and any two sets would score 0.5.
+FEWEST_USERS = 100
+MOST_USERS = 10_000
+# No receiver would see what lies 30 dB under the channel's power.
+FLOOR = 1e-3
+COPY_SIMILARITY = 0.98
+_MEASURED_BLOCK = 1024
+
+
+def detector_figures(real: Users, generated: Users, *, paired: bool) -> dict[str, float]:
+    """Cross-validated AUC of a classifier, without and with the gain. The sets are of one size.
+
+    The classifier sees positions only if they are `paired`: otherwise they alone give a set away.
+    """
+    if len(real) < FEWEST_USERS:
+        return {}
+
+    def seen(users: Users, tone: int | None = None) -> np.ndarray:
+        shapes = users.map_shapes(partial(_features, view=users.view), tone)
+        return np.column_stack([shapes, real.positions]) if paired else shapes
+
+    centre = np.concatenate([seen(real), seen(generated)])
+    gains = np.concatenate([real.gain_db(), generated.gain_db()])
+    aucs = [_auc(centre)]
+    if real.view.wideband:
+        edge = int(real.view.tones[0])
+        aucs.append(_auc(np.concatenate([seen(real, edge), seen(generated, edge)])))
+    return {
+        "detector_auc": max(aucs),
+        "detector_auc_with_gain": _auc(np.column_stack([centre, gains])),
+    }
+
+
+def copies(users: Users, measured: Users) -> Bool[np.ndarray, " users"]:
+    """Whether each channel is a measured one, up to scale and phase."""
+
+    def flat(shapes: np.ndarray) -> np.ndarray:
+        return shapes.reshape(len(shapes), -1).astype(np.complex64)
+
+    originals = measured.map_shapes(flat).conj()
+    blocks = np.split(originals, range(_MEASURED_BLOCK, len(originals), _MEASURED_BLOCK))
+
+    def closest(shapes: np.ndarray) -> np.ndarray:
+        rows = np.array_split(flat(shapes), -(-len(shapes) // _MEASURED_BLOCK))
+        best = [np.max([np.abs(part @ b.T).max(1) for b in blocks], axis=0) for part in rows]
+        return np.concatenate(best)
+
+    return users.map_shapes(closest) ** 2 > COPY_SIMILARITY
+
+
+def _features(
+    shapes: Complex[np.ndarray, "users user bs"], view: View
+) -> Float[np.ndarray, "users features"]:
+    """Both ends' beam profiles, the sparsity, the rank and the best fine beam."""
+    pairs = beam_pair_powers(shapes, view)
+    ordered = np.sort(pairs.reshape(len(pairs), -1))
+    places = np.unique(np.geomspace(1, max(1, ordered.shape[1] // 2), 10).astype(int))
+    finest = codebook_powers(shapes, view, oversampling=4).max(1)
+    shares = [pairs.sum(1), pairs.sum(2), ordered[:, -places], mode_powers(shapes), finest]
+    # Rounded: with one antenna every share is 1, and rounding errors must not be learned.
+    return np.log(np.maximum(np.column_stack(shares), FLOOR)).round(9)
+
+
+def _auc(features: Float[np.ndarray, "both features"]) -> float:
+    """For real rows followed by as many generated ones. Each pair shares a fold."""
+    generated, pair = np.divmod(np.arange(len(features)), len(features) // 2)
+    classifier = HistGradientBoostingClassifier(max_iter=60, max_leaf_nodes=15, random_state=0)
+    # At this size more threads only spin, and on a busy machine they stall for minutes.
+    with threadpool_limits(1, user_api="openmp"):
+        scores = cross_val_predict(
+            classifier,
+            features,
+            generated,
+            groups=pair,
+            cv=GroupKFold(3),
+            method="decision_function",
+        )
+    return float(roc_auc_score(generated, scores))

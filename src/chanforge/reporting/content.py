@@ -1,0 +1,30 @@
+"""What a result says, in a form that both the terminal and the HTML page can show."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The answer in plain words. `code` names the outcome for scripts."""
+
+    code: str
+    level: Literal["good", "fair", "poor", "unknown"]
+    headline: str
+    reasons: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows of figures, each under its name in the catalogue, with a cell for each column."""
+
+    columns: tuple[str, ...]
+    rows: dict[str, tuple[str, ...]]
+    caption: str
+
+
+@dataclass(frozen=True)
+class Picture:
+    title: str
+    caption: str
+    png: bytes

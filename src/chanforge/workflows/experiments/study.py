@@ -1,0 +1,103 @@
+"""Models and draws for experiments, kept on disk so that no finished step is done twice."""
+
+import hashlib
+import json
+import logging
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from chanforge.dataset.channel_set import ChannelSet
+from chanforge.dataset.files import load
+from chanforge.generators.model import Model, fit, load_model
+from chanforge.generators.registry import find_method
+from chanforge.workflows.experiments.splits import Split
+from chanforge.workflows.outputs import write_json
+from chanforge.workflows.quiet import quiet_generators
+
+logger = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
+
+ROWS_PER_FILE = 500
+
+
+@dataclass(frozen=True)
+class Size:
+    """The numbers of users, and the settings of each method that doesn't keep its defaults."""
+
+    measured: int
+    tested: int
+    settings: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    """Files in `cache` are named by a digest of all that went into them, so none goes stale."""
+
+    cache: Path
+    splits: Mapping[str, Split]
+    # Every method's settings, with its defaults filled in.
+    settings: Mapping[str, Mapping[str, Any]]
+    seed: int
+    device: str | None
+
+    def model(self, method: str, measured: ChannelSet) -> tuple[Model, dict[str, float]]:
+        """The fitted model, and the seconds that its fit took."""
+        stem = self._stem(method, measured)
+        path, record = stem.with_suffix(".safetensors"), stem.with_suffix(".json")
+        if not (path.exists() and record.exists()):
+            logger.info(f"Fitting {method}.")
+            settings = self.settings[method]
+            with quiet_generators():
+                model, seconds = timed(
+                    lambda: fit(measured, method, seed=self.seed, device=self.device, **settings)
+                )
+            model.save(path)
+            write_json(record, seconds)
+        return load_model(path, device=self.device), json.loads(record.read_text())
+
+    def generated(self, method: str, split: Split) -> ChannelSet:
+        """A channel from `method` at each tested position."""
+        parts, model = [], None
+        for start in range(0, len(split.tested), ROWS_PER_FILE):
+            at = split.tested[start : start + ROWS_PER_FILE]
+            path = self._stem(method, split.measured, at).with_suffix(".npz")
+            if not path.exists():
+                model = model or self.model(method, split.measured)[0]
+                logger.info(
+                    f"Generating with {method}: {start + len(at):,} of {len(split.tested):,}."
+                )
+                seed = np.random.default_rng([self.seed, start]).integers(2**32)
+                with quiet_generators():
+                    model.sample(at=at, seed=seed).save(path)
+            parts.append(load(path))
+        return ChannelSet.concatenate(parts)
+
+    def _stem(self, method: str, *sets: ChannelSet) -> Path:
+        recipe = [version("chanforge"), self.seed, self.settings[method]]
+        digest = hashlib.sha256(json.dumps([recipe, [s.description() for s in sets]]).encode())
+        for channel_set in sets:
+            digest.update(channel_set.channels.tobytes())
+            digest.update(channel_set.require_positions().tobytes())
+        return self.cache / f"{method}-{digest.hexdigest()[:16]}"
+
+
+def full_settings(method: str, size: Size, steps: int | None) -> dict[str, Any]:
+    """The method's settings at `size`, with `steps` in place of its own if it is trained."""
+    chosen, given = find_method(method), dict(size.settings.get(method, {}))
+    if steps is not None and hasattr(chosen.settings(method, given), "steps"):
+        given["steps"] = steps
+    return asdict(chosen.settings(method, given))
+
+
+def timed(work: Callable[[], Result]) -> tuple[Result, dict[str, float]]:
+    """The result of `work`, and its time on the clock and summed over the processor's cores."""
+    wall, cpu = time.perf_counter(), time.process_time()
+    result = work()
+    return result, {"seconds": time.perf_counter() - wall, "cpu_seconds": time.process_time() - cpu}

@@ -1,0 +1,93 @@
+"""`chanforge.reproduce`: run one of the papers' experiments."""
+
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from chanforge.dataset.channel_set import ChannelSet
+from chanforge.generators.checks import FEWEST_USERS, check_choice, checked_seed, whole_number
+from chanforge.storage.atomic import PathLike, check_output
+from chanforge.training.devices import choose_device
+from chanforge.workflows.experiments.catalogue import EXPERIMENTS
+from chanforge.workflows.experiments.splits import Data
+from chanforge.workflows.experiments.study import Study, full_settings
+from chanforge.workflows.outputs import make_folder, write_bytes, write_json
+
+
+@dataclass(frozen=True)
+class Reproduction:
+    """An experiment's numbers for each method, its settings, and the files that hold them."""
+
+    numbers: dict[str, Any]
+    settings: dict[str, Any]
+    files: tuple[Path, ...]
+
+
+def reproduce(
+    experiment: str,
+    out: PathLike,
+    *,
+    size: str = "quick",
+    data: ChannelSet | None = None,
+    test: ChannelSet | None = None,
+    test_outside: ChannelSet | None = None,
+    measured_users: int | None = None,
+    tested_users: int | None = None,
+    steps: int | None = None,
+    seed: int = 0,
+    device: str | None = None,
+) -> Reproduction:
+    """Run `experiment`, and write its figure, numbers and settings into the folder `out`.
+
+    Fitted models and their draws stay in `out`/cache: an interrupted run continues from them, and
+    other experiments share them.
+
+    Args:
+        size: "quick" or "paper".
+        data: a site to draw the measured users from. By default, the built-in one.
+        test: users to test on. By default, the rest of `data`.
+        test_outside: users outside the measured area. By default, the half of `data` farther from
+            the base station, and only the nearer half is measured.
+        measured_users, tested_users, steps: in place of the size's own numbers.
+    """
+    check_choice("experiment", experiment, EXPERIMENTS)
+    described = EXPERIMENTS[experiment]
+    check_choice("size", size, described.sizes)
+    chosen, seed = described.sizes[size], checked_seed(seed)
+    counts = {
+        name: whole_number(f"The number of {name} users", count, FEWEST_USERS)
+        for name, count in (
+            ("measured", chosen.measured if measured_users is None else measured_users),
+            ("tested", chosen.tested if tested_users is None else tested_users),
+        )
+    }
+    sets = {"data": data, "test": test, "test_outside": test_outside}
+    splits = {
+        region: Data(*sets.values()).split(region, seed=seed, **counts)
+        for region in described.regions
+    }
+    methods = {method: full_settings(method, chosen, steps) for method in described.methods}
+    sources = {name: given.source for name, given in sets.items() if given is not None}
+    settings = {
+        "experiment": experiment,
+        "title": described.title,
+        "size": size,
+        **(sources or {"data": "the built-in urban site"}),
+        "measured": counts["measured"],
+        "tested": {region: len(split.tested) for region, split in splits.items()},
+        "seed": seed,
+        "device": str(choose_device(device)),
+        "methods": methods,
+        "chanforge": version("chanforge"),
+    }
+
+    cache = make_folder(Path(out) / "cache")
+    files = tuple(Path(out) / f"{experiment}{end}" for end in (".png", ".json", "-settings.json"))
+    for path in files:
+        check_output(path, sources.values())
+    numbers, png = described.run(Study(cache, splits, methods, seed, device), described)
+    write_bytes(files[0], png)
+    write_json(files[1], numbers)
+    write_json(files[2], settings)
+    return Reproduction(numbers, settings, files)
