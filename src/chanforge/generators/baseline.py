@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
 
 import numpy as np
 from jaxtyping import Bool, Complex, Float, Int
@@ -23,7 +22,7 @@ class MeasuredUsers:
     power: np.ndarray
 
     @classmethod
-    def of(cls, measured: ChannelSet) -> Self:
+    def of(cls, measured: ChannelSet) -> "MeasuredUsers":
         return cls(measured.require_positions().copy(), measured.power)
 
     def closest_has_path(
@@ -46,7 +45,7 @@ class MeasuredUsers:
         return State(arrays={"positions": self.positions, "power": self.power})
 
     @classmethod
-    def restore(cls, state: State) -> Self:
+    def restore(cls, state: State) -> "MeasuredUsers":
         return cls(**state.arrays)
 
     @cached_property

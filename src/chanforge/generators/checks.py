@@ -63,22 +63,23 @@ def checked_positions(
 ) -> Float[np.ndarray, "users 3"]:
     """`at` in the frame of `site`, at `usual_height` where it gives no height."""
     if isinstance(at, ChannelSet):
-        return at.in_frame_of(site).require_positions().copy()
-    if isinstance(at, str | os.PathLike):
+        at = at.in_frame_of(site).require_positions()
+    elif isinstance(at, str | os.PathLike):
         at = load_positions(at, site.description())
     try:
         positions = np.array(at, np.float64, ndmin=2)
     except (TypeError, ValueError) as error:
         raise InputError(f"Positions must be an array of numbers ({error}).") from error
-    if positions.ndim != 2 or positions.shape[1] not in (2, 3) or not len(positions):
+    if positions.ndim != 2 or positions.shape[1] not in (2, 3):
         raise InputError(
             f"Positions have shape {positions.shape}. Give one row of x, y, z (or x, y) a user."
         )
-    invalid = np.flatnonzero(~np.isfinite(positions).all(1))
-    if len(invalid):
+    if not len(positions):
+        raise InputError("There are no positions. Give at least one.")
+    if len(invalid := np.flatnonzero(~np.isfinite(positions).all(1))):
         raise InputError(
-            f"{len(invalid):,} positions hold NaN or infinite values, the first in row "
-            f"{invalid[0]} (from 0). Remove those rows."
+            f"NaN or infinite values in {len(invalid):,} of the positions, first at index "
+            f"{invalid[0]} (counting from 0). Remove those rows."
         )
     if positions.shape[1] == 2:
         return np.column_stack([positions, np.full(len(positions), usual_height)])

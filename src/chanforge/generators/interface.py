@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -26,7 +26,9 @@ class Generator(ABC):
 
     @classmethod
     @abstractmethod
-    def fit(cls, measured: ChannelSet, settings: Any, seed: int, device: torch.device) -> Self:
+    def fit(
+        cls, measured: ChannelSet, settings: Any, seed: int, device: torch.device
+    ) -> "Generator":
         """Learn from `measured`, which has positions and may hold users with no path."""
 
     @abstractmethod
@@ -41,7 +43,7 @@ class Generator(ABC):
 
     @classmethod
     @abstractmethod
-    def restore(cls, state: State, device: torch.device) -> Self:
+    def restore(cls, state: State, device: torch.device) -> "Generator":
         """The generator that gave `state`."""
 
     def draw_coverage(

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 import torch
@@ -61,7 +60,7 @@ class MixtureGenerator(Baseline):
     @classmethod
     def fit(
         cls, measured: ChannelSet, settings: MixtureSettings, seed: int, device: torch.device
-    ) -> Self:
+    ) -> "MixtureGenerator":
         reached = narrowband_with_path(measured)
         entries = reached.channels[0].size
         if entries > MOST_ENTRIES:
@@ -102,7 +101,7 @@ class MixtureGenerator(Baseline):
         return own.with_parts(users=self.users.state())
 
     @classmethod
-    def restore(cls, state: State, device: torch.device) -> Self:
+    def restore(cls, state: State, device: torch.device) -> "MixtureGenerator":
         users, arrays = MeasuredUsers.restore(state.part("users")), state.arrays
         locality, image = state.settings["locality"], tuple(state.settings["image"])
         return cls(users, arrays["factors"], arrays["memberships"], locality, image)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 from jaxtyping import Float
+from torch.utils.data import Dataset
 
 from chanforge.dataset.channel_set import ChannelSet
 from chanforge.errors import InputError
@@ -128,10 +129,8 @@ class Model:
         in_degrees = self._site.projection_epsg is not None
         return Prediction(self._site.as_coordinates(positions), in_degrees, *columns)
 
-    def stream(
-        self, *, ring: Any = None, seed: Any = 0, with_positions: bool = False
-    ) -> ChannelStream:
-        """An endless PyTorch dataset of users placed as by `sample(count)`.
+    def stream(self, *, ring: Any = None, seed: Any = 0, with_positions: bool = False) -> Dataset:
+        """An endless PyTorch `IterableDataset` of users placed as by `sample(count)`.
 
         Its items are channels, or (channel, position) pairs if `with_positions`.
         """

@@ -3,7 +3,6 @@
 import math
 from dataclasses import asdict, dataclass
 from numbers import Real
-from typing import Self
 
 import numpy as np
 import torch
@@ -41,7 +40,7 @@ class NearestGenerator(Baseline):
     @classmethod
     def fit(
         cls, measured: ChannelSet, settings: NearestSettings, seed: int, device: torch.device
-    ) -> Self:
+    ) -> "NearestGenerator":
         return cls(settings, MeasuredUsers.of(measured), measured.channels[measured.has_path])
 
     def draw(
@@ -60,6 +59,6 @@ class NearestGenerator(Baseline):
         return State().with_parts(nearest=own, users=self.users.state())
 
     @classmethod
-    def restore(cls, state: State, device: torch.device) -> Self:
+    def restore(cls, state: State, device: torch.device) -> "NearestGenerator":
         own, users = state.part("nearest"), MeasuredUsers.restore(state.part("users"))
         return cls(NearestSettings(**own.settings), users, own.arrays["channels"])

@@ -1,7 +1,6 @@
 """Channels and positions as the published networks see them, and back."""
 
 from dataclasses import asdict, dataclass
-from typing import Self
 
 import numpy as np
 import torch
@@ -31,7 +30,7 @@ class Encoding:
     position_scale: float
 
     @classmethod
-    def fit(cls, measured: ChannelSet, beamspace: bool, position_spread: float) -> Self:
+    def fit(cls, measured: ChannelSet, beamspace: bool, position_spread: float) -> "Encoding":
         """`position_spread` is the RMS length of the encoded positions: 0 hides them."""
         positions = measured.require_positions()
         origin = positions.mean(0)
@@ -69,6 +68,6 @@ class Encoding:
         return State(asdict(self))
 
     @classmethod
-    def restore(cls, state: State) -> Self:
+    def restore(cls, state: State) -> "Encoding":
         lists = {name: tuple(v) for name, v in state.settings.items() if isinstance(v, list)}
         return cls(**(state.settings | lists))

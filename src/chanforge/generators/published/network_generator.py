@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import asdict
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
@@ -37,7 +37,9 @@ class NetworkGenerator(Baseline):
             self.network = self._build().to(device)
 
     @classmethod
-    def fit(cls, measured: ChannelSet, settings: Any, seed: int, device: torch.device) -> Self:
+    def fit(
+        cls, measured: ChannelSet, settings: Any, seed: int, device: torch.device
+    ) -> "NetworkGenerator":
         reached = narrowband_with_path(measured)
         encoding = cls._encoding(reached, settings)
         planes = encoding.planes(reached.channels).to(device)
@@ -71,7 +73,7 @@ class NetworkGenerator(Baseline):
         )
 
     @classmethod
-    def restore(cls, state: State, device: torch.device) -> Self:
+    def restore(cls, state: State, device: torch.device) -> "NetworkGenerator":
         network = state.part("network")
         encoding = Encoding.restore(state.part("encoding"))
         users = MeasuredUsers.restore(state.part("users"))

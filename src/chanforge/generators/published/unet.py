@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from chanforge.dataset.channel_set import ChannelSet
 from chanforge.diffusion import losses, samplers
 from chanforge.diffusion.schedules import linear_beta_levels
+from chanforge.errors import InputError
 from chanforge.generators.checks import check_choice, positive_number, whole_number
 from chanforge.generators.published.encoding import COORDINATES, PLANES, Encoding
 from chanforge.generators.published.network_generator import Batches, NetworkGenerator
@@ -22,7 +23,7 @@ DIFFUSION_STEPS = 256
 WIDTHS = {"small": 16, "released": 256}
 # The released size keeps its authors' schedule. The small one learns far sooner at a higher rate.
 SCHEDULES: dict[str, dict[str, Any]] = {
-    "small": {"steps": 12_000, "batch": 32, "learning_rate": 4e-3},
+    "small": {"steps": 10_000, "batch": 32, "learning_rate": 4e-3},
     "released": {"steps": 50_000, "batch": 128, "learning_rate": 1e-4},
 }
 _POSITION_SPREAD = 8.0
@@ -48,7 +49,9 @@ class UNetSettings:
         check_choice("objective", self.objective, ("diffusion", "flow", "one-shot"))
         check_choice("size", self.size, WIDTHS)
         diffuses = self.objective == "diffusion"
-        check_choice(f"{self.objective} sampler", self.sampler, ["ddim", "ddpm"][: 1 + diffuses])
+        check_choice("sampler", self.sampler, ("ddim", "ddpm"))
+        if self.sampler == "ddpm" and not diffuses:
+            raise InputError(f"The sampler applies only to diffusion, not to {self.objective}.")
         defaults = SCHEDULES[self.size] | {"sampling_steps": DIFFUSION_STEPS if diffuses else 10}
         for name, default in defaults.items():
             if getattr(self, name) is None:
