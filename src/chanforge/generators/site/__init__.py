@@ -1,0 +1,1 @@
+"""The default generator: diffusion over the paths of a channel, with the geometry built in."""

@@ -1,0 +1,193 @@
+"""Finding the base station, and the direct path's frequencies anywhere, from measured paths.
+
+On an array the direct path has the frequencies `axes @ direction + offset`. The rows of `axes` hold
+the array's orientation and its spacing in wavelengths at once, so neither has to be known. Many
+users have no direct path, so the fit is a mixture with outliers, started from many random guesses.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from jaxtyping import Float
+
+from chanforge.generators.site.paths import wrap
+
+_GUESSES = 6000
+_FINALISTS = 48
+_SEARCH_USERS = 300
+_WIDEST_SPACING = 2.0
+_TAIL = 3  # Degrees of freedom of the Student law of a direct path's error.
+
+
+@dataclass(frozen=True)
+class Sightline:
+    """One fit, or a batch of candidates along the leading axis."""
+
+    station: Float[np.ndarray, "*fits 3"]
+    # The axes, and the offset as a fourth column.
+    mapping: Float[np.ndarray, "*fits dims 4"]
+    # Scatter of the direct paths about the fit, in cycles, and the share of users that have one.
+    scatter: Float[np.ndarray, "*fits"]
+    share: Float[np.ndarray, "*fits"]
+
+    def __getitem__(self, index: int | np.ndarray) -> Self:
+        parts = (self.station, self.mapping, self.scatter, self.share)
+        return type(self)(*(np.asarray(part[index]) for part in parts))
+
+    def frequencies(
+        self, positions: Float[np.ndarray, "users 3"]
+    ) -> Float[np.ndarray, "*fits users dims"]:
+        return _directions(positions - self.station[..., None, :]) @ self.mapping.mT
+
+    def odds(
+        self, positions: Float[np.ndarray, "users 3"], strongest: "Strongest"
+    ) -> Float[np.ndarray, "*fits users"]:
+        """The odds that each user's strongest path is the direct one."""
+        errors = wrap(strongest.frequencies - self.frequencies(positions))
+        scatter = self.scatter[..., None, None]
+        density = (0.3676 / scatter / (1 + (errors / scatter) ** 2 / _TAIL) ** 2).prod(-1)
+        return density / strongest.density * (self.share / (1 - self.share))[..., None]
+
+    def evidence(self, positions: np.ndarray, strongest: "Strongest") -> Float[np.ndarray, "*fits"]:
+        """Log-likelihood of the strongest paths, over that of a law which ignores position."""
+        odds = self.odds(positions, strongest)
+        return np.asarray(np.log((1 + odds) * (1 - self.share[..., None])).sum(-1))
+
+
+@dataclass(frozen=True)
+class Strongest:
+    """Each user's strongest path on one array, and how common such a path is over the site."""
+
+    frequencies: Float[np.ndarray, "users dims"]
+    density: Float[np.ndarray, " users"]
+
+    @classmethod
+    def among(cls, frequencies: Float[np.ndarray, "users dims"]) -> Self:
+        others = frequencies[:: 1 + len(frequencies) // _SEARCH_USERS]
+        gaps = wrap(frequencies[:, None] - others)
+        kernels = (np.exp(-((gaps / 0.1) ** 2) / 2) / (0.1 * np.sqrt(2 * np.pi))).prod(-1)
+        return cls(frequencies, 0.1 + 0.9 * kernels.mean(1))
+
+    def __getitem__(self, rows: np.ndarray | slice) -> Self:
+        return type(self)(self.frequencies[rows], self.density[rows])
+
+
+def find_sightline(
+    positions: Float[np.ndarray, "users 3"],
+    observed: Strongest,
+    station: Float[np.ndarray, "3"] | None,
+    with_offset: bool,
+    rng: np.random.Generator,
+) -> Sightline | None:
+    """The fit to the frequencies of each user's strongest path, or None if chance does as well."""
+    users, dims = observed.frequencies.shape
+    if dims == 0:
+        return None
+    few = rng.permutation(users)[:_SEARCH_USERS]
+    fits = _guess(positions[few], observed.frequencies[few], station, with_offset, rng)
+    for keep, rounds, rows in ((_FINALISTS, 25, few), (4, 25, slice(None))):
+        fits = fits[np.argsort(-fits.evidence(positions[few], observed[few]))[:keep]]
+        for _ in range(rounds):
+            fits = _improve(fits, positions[rows], observed[rows], station is None, with_offset)
+    evidence = fits.evidence(positions, observed)
+    evidence[np.linalg.norm(fits.mapping[..., :2], axis=-1).max(-1) > _WIDEST_SPACING] = -np.inf
+    # Of fits that are equally good, such as aliases of each other, take the tightest array.
+    best = int((evidence - 4 * np.linalg.norm(fits.mapping[..., :3], axis=-1).sum(-1)).argmax())
+    unknowns = dims * (3 + with_offset) + 3 * (station is None)
+    return (
+        _above_ground(fits[best], positions, station is None)
+        if evidence[best] > 4 * unknowns + 4
+        else None
+    )
+
+
+def _directions(offsets: np.ndarray) -> np.ndarray:
+    """Unit vectors along `offsets`, with a one appended to meet the offset of the mapping."""
+    units = offsets / np.maximum(np.linalg.norm(offsets, axis=-1, keepdims=True), 1e-9)
+    return np.concatenate([units, np.ones_like(units[..., :1])], -1)
+
+
+def _guess(
+    positions: np.ndarray,
+    observed: np.ndarray,
+    station: np.ndarray | None,
+    with_offset: bool,
+    rng: np.random.Generator,
+) -> Sightline:
+    """Random stations, each with the mapping that fits a few random users."""
+    users, dims = observed.shape
+    if station is None:
+        extent = np.sqrt(positions.var(0).sum())
+        reach = extent * np.exp(rng.uniform(np.log(0.05), np.log(3), (_GUESSES, 1)))
+        offsets = reach * rng.standard_normal((_GUESSES, 3)) * [1, 1, 0]
+        offsets[:, 2] = extent * np.exp(rng.uniform(np.log(0.03), np.log(1), _GUESSES))
+        stations = positions[rng.integers(users, size=_GUESSES)] + offsets
+    else:
+        stations = np.tile(station, (_GUESSES // 4, 1))
+    count = len(stations)
+    chosen = rng.integers(users, size=(count, 3 + with_offset))
+    design = _directions(positions[chosen] - stations[:, None]) * [1, 1, 1, with_offset]
+    # Wide spacing, or an offset, wraps frequencies round: let some guesses undo that.
+    targets = observed[chosen]
+    unwrapped = rng.random(targets.shape) < rng.choice([0, 0.3], (count, 1, 1))
+    targets = targets - np.sign(targets) * unwrapped
+    mapping = np.linalg.solve(design.mT @ design + 1e-3 * np.eye(4), design.mT @ targets).mT
+    return Sightline(stations, mapping, np.full(count, 0.03), np.full(count, 0.5))
+
+
+def _improve(
+    fits: Sightline,
+    positions: np.ndarray,
+    observed: Strongest,
+    moves: bool,
+    with_offset: bool,
+) -> Sightline:
+    """One round of expectation-maximisation, with a damped Gauss-Newton step."""
+    count, dims, _ = fits.mapping.shape
+    scatter = fits.scatter[:, None, None]
+    offsets = positions - fits.station[:, None]
+    directions = _directions(offsets)
+    errors = wrap(observed.frequencies - directions @ fits.mapping.mT)
+    odds = fits.odds(positions, observed)
+    direct = (odds / (1 + odds))[..., None]
+    trust = direct * (_TAIL + 1) / (_TAIL + (errors / scatter) ** 2)
+
+    # The station moves in units of the usual distance, so that one damping suits all unknowns.
+    distances = np.maximum(np.linalg.norm(offsets, axis=-1), 1e-9)
+    usual = np.median(distances, axis=1, keepdims=True)
+    units, axes = directions[..., None, :3], fits.mapping[:, None, :, :3]
+    by_station = ((axes * units).sum(-1, keepdims=True) * units - axes) * (
+        moves * usual / distances
+    )[..., None, None]
+    by_mapping = (
+        np.eye(dims)[:, :, None] * (directions * [1, 1, 1, with_offset])[..., None, None, :]
+    )
+    jacobian = np.concatenate([by_station, by_mapping.reshape(*errors.shape, -1)], -1)
+    jacobian = jacobian.reshape(count, -1, 3 + 4 * dims)
+    weighted = jacobian.mT * (trust / scatter**2).reshape(count, 1, -1)
+    # A weak pull towards an upright array settles what the users' layout leaves open.
+    pull = np.concatenate([np.zeros(3), np.tile([1.0, 1.0, 10.0, 0.0], dims)])
+    current = np.concatenate([fits.station, fits.mapping.reshape(count, -1)], 1)
+    normal = weighted @ jacobian + np.diag(pull + 30)
+    gradient = weighted @ errors.reshape(count, -1, 1) - (pull * current)[..., None]
+    change = np.linalg.solve(normal, gradient)[..., 0]
+
+    variance = (trust * errors**2).mean(2).sum(1) / (direct.sum((1, 2)) + 1e-9)
+    return Sightline(
+        fits.station + usual * change[:, :3],
+        fits.mapping + change[:, 3:].reshape(count, dims, 4),
+        np.sqrt(variance).clip(0.0005, 0.06),
+        direct.mean((1, 2)).clip(0.02, 0.98),
+    )
+
+
+def _above_ground(fit: Sightline, positions: np.ndarray, moved: bool) -> Sightline:
+    """Users on a plane can't tell a station from its mirror image beneath them."""
+    ground = positions[:, 2].mean()
+    depth = ground - fit.station[2]
+    if not moved or depth <= 3 * positions[:, 2].std():
+        return fit
+    return replace(
+        fit, station=fit.station + [0, 0, 2 * depth], mapping=fit.mapping * [1, 1, -1, 1]
+    )

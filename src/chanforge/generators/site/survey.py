@@ -1,0 +1,132 @@
+"""What the measurements say about the system that took them, before anything is learned."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import torch
+from jaxtyping import Complex, Float
+from torch import Tensor
+
+from chanforge.dataset.channel_set import ChannelSet
+from chanforge.generators.site import hardware, timing
+from chanforge.generators.site.aperture import Aperture
+from chanforge.generators.site.calibration import calibrate
+from chanforge.generators.site.gaussian import Covariance
+from chanforge.generators.site.geometry import Geometry
+from chanforge.generators.site.paths import Link, station_looks, unit_norm
+from chanforge.generators.site.pursuit import extract_paths
+from chanforge.training.randomness import RowNoise
+
+_SURVEY_USERS = 1000
+_SURVEY_ENTRIES = 2**22
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    """Unit-norm channels without guard noise or timing offsets, and what was found on the way."""
+
+    link: Link
+    channels: Complex[Tensor, "users user station band"]
+    geometry: Geometry
+    has_beams: bool
+    findings: list[str]
+
+    @classmethod
+    def of(cls, reached: ChannelSet, uplink: bool, ports: Any, rng: np.random.Generator) -> Self:
+        channels = _unit_channels(reached, uplink)
+        few = rng.permutation(len(channels))[
+            : np.clip(_SURVEY_ENTRIES // channels[0].numel(), 100, _SURVEY_USERS)
+        ]
+        link, findings = _find_link(reached, channels[few], uplink, ports)
+        channels = unit_norm(channels * torch.from_numpy(link.band.gains != 0))
+
+        tuned = calibrate(link, channels[few[:300]])
+        paths = extract_paths(tuned or link, channels[few], min(4, path_budget(link)))
+        positions = reached.require_positions()[few]
+        geometry = Geometry.fit(
+            tuned or link, paths, positions, reached.bs_position, tuned is not None, rng
+        )
+        has_beams = _has_beams(tuned or link, channels[few[:300]], geometry)
+        if has_beams:
+            findings += geometry.describe(station_given=reached.bs_position is not None)
+            if tuned is not None:
+                link = tuned
+                findings.append(
+                    "The base station's array is uncalibrated. Generated channels carry its errors."
+                )
+        else:
+            geometry = Geometry(reached.bs_position, None, None)
+            findings.append(
+                "No beam structure was found: learning the covariance, and how neighbours are alike."
+            )
+
+        if link.band.dims:
+            offsets = reached.subcarrier_offsets_hz
+            slope = timing.steady_slope(
+                link,
+                timing.first_arrivals(link, paths).double().numpy(),
+                None if geometry.station is None else geometry.distances(positions),
+                None if offsets is None else hardware.tone_spacing(offsets),
+            )
+            geometry = replace(geometry, delay_slope=slope or 0.0)
+            if slope is None and has_beams:
+                arrivals = timing.first_arrivals(
+                    link, extract_paths(link, channels, min(6, path_budget(link)))
+                )
+                channels = timing.without_timing_offsets(link, channels, arrivals)
+                findings.append(
+                    "Each snapshot has a timing offset of its own. Generated delays count from the first path."
+                )
+        return cls(link, channels, geometry, has_beams, findings)
+
+
+def path_budget(link: Link) -> int:
+    """The most paths that one channel can pin down."""
+    return max(1, link.entries // 3)
+
+
+def _unit_channels(reached: ChannelSet, uplink: bool) -> Complex[Tensor, "users user station band"]:
+    channels = reached.channels.reshape(*reached.channels.shape[:3], -1)
+    scales = (reached.power * channels.shape[3]) ** -0.5
+    scaled = np.multiply(channels, scales[:, None, None, None], out=np.empty_like(channels))
+    return torch.from_numpy(scaled.swapaxes(1, 2) if uplink else scaled).contiguous()
+
+
+def _find_link(
+    reached: ChannelSet, channels: Tensor, uplink: bool, ports: Any
+) -> tuple[Link, list[str]]:
+    user, station = (reached.rx_shape, reached.tx_shape)[:: -1 if uplink else 1]
+    band, order = hardware.band_aperture(channels, reached.subcarrier_offsets_hz)
+    link = Link(
+        Aperture.grid(user), hardware.station_aperture(station, ports, reached.source), band
+    )
+    link = hardware.without_empty_ports(link, channels)
+    findings = ["The base station is the receiving side."] if uplink else []
+    if order:
+        findings.append(order)
+    if empty := link.band.ports - link.band.live_ports:
+        findings.append(
+            f"{empty} of the {link.band.ports} subcarriers are empty, and will stay so."
+        )
+    return link, findings
+
+
+def _has_beams(link: Link, channels: Tensor, geometry: Geometry) -> bool:
+    """Whether paths describe the channels better than a Gaussian law does."""
+    station, noise = link.station, RowNoise(0)
+    looks = station_looks(channels)
+    share = station.peak_share(looks)
+    phases = torch.from_numpy(noise.uniform(len(looks), 1, station.ports))
+    scrambled = station.peak_share(looks * torch.exp(2j * math.pi * phases))
+    # A very small array has a strong beam whatever the phases, so there only geometry tells.
+    focused = share > 1.4 * scrambled or scrambled > 0.4
+    if geometry.at_station is not None or geometry.at_user is not None:
+        return focused
+    gaussian = Covariance.fit(channels).draw(len(channels), noise)
+    real, drawn = (
+        float(extract_paths(link, unit_norm(some), 1).powers.mean())
+        for some in (channels, gaussian)
+    )
+    return focused and real > 1.2 * drawn
