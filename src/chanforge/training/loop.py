@@ -25,12 +25,14 @@ class TrainingSettings:
     weight_decay: float = 0.0
     averaging: float = 0.0
     betas: tuple[float, float] = (0.9, 0.999)
+    final_rate: float = 0.0
+    amsgrad: bool = False
 
     def rate_at(self, step: int) -> float:
         done = step / self.steps
         rise = min(1.0, (step + 1) / max(1.0, self.warmup * self.steps))
         fall = {"cosine": (1 + math.cos(math.pi * done)) / 2, "linear": 1 - done, "none": 1.0}
-        return self.learning_rate * rise * fall[self.decay]
+        return rise * (self.final_rate + (self.learning_rate - self.final_rate) * fall[self.decay])
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,11 @@ def _update(
     """One step of Adam on `network` alone, at a given learning rate."""
     weights = [weight for weight in network.train().parameters() if weight.requires_grad]
     optimiser = torch.optim.AdamW(
-        weights, betas=settings.betas, weight_decay=settings.weight_decay, fused=True
+        weights,
+        betas=settings.betas,
+        weight_decay=settings.weight_decay,
+        amsgrad=settings.amsgrad,
+        fused=True,
     )
 
     def update(rate: float, generator: torch.Generator) -> None:
