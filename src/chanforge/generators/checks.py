@@ -21,7 +21,7 @@ RING_WITHOUT_STATION = (
 )
 
 
-def whole_number(name: str, value: Any, least: int = 1, most: float = math.inf) -> int:
+def whole_number(name: str, value: Any, least: int = 1, most: int | float = math.inf) -> int:
     if (
         isinstance(value, bool)
         or not isinstance(value, Integral)

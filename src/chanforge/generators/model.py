@@ -5,7 +5,6 @@ import math
 from collections.abc import Iterator
 from enum import IntEnum
 from functools import partial
-from itertools import count as count_up
 from typing import Any
 
 import numpy as np
@@ -17,11 +16,12 @@ from chanforge.dataset.channel_set import ChannelSet
 from chanforge.errors import InputError
 from chanforge.generators import checks
 from chanforge.generators.interface import Generator
+from chanforge.generators.placement import Placement
 from chanforge.generators.prediction import FORECAST_DRAWS, Prediction, forecast_from_draws
 from chanforge.generators.registry import DEFAULT_METHOD, METHODS, find_method
 from chanforge.generators.stream import ChannelStream
 from chanforge.progress import track
-from chanforge.radio import regions
+from chanforge.radio.regions import MeasuredRegion
 from chanforge.storage.atomic import PathLike
 from chanforge.storage.model_file import State, read_model, write_model
 from chanforge.training.devices import choose_device
@@ -32,10 +32,6 @@ logger = logging.getLogger(__name__)
 BLOCK_ROWS = 2048
 # Large channels come in shorter blocks, so that working memory doesn't grow with them.
 _BLOCK_ENTRIES = 2**21
-# Blocks of candidates in a row, none with a path, after which a region counts as dead.
-_BARREN_BLOCKS = 50
-
-Region = regions.MeasuredRegion | regions.Ring
 
 
 class _Stream(IntEnum):
@@ -65,7 +61,7 @@ class Model:
         self.channel_shape = channel_shape
         self.description = description
         self._site = self._generated(self._allocate(0), np.zeros((0, 3)))
-        self.region = regions.MeasuredRegion(measured_positions)
+        self.region = MeasuredRegion(measured_positions)
         self._block_rows = min(BLOCK_ROWS, max(1, _BLOCK_ENTRIES // math.prod(channel_shape)))
 
     def __repr__(self) -> str:
@@ -101,7 +97,7 @@ class Model:
             channels = self._allocate(len(positions))
         else:
             channels = self._allocate(checks.whole_number("The count", count))
-            positions = self._place(len(channels), self._region_for(ring), key)
+            positions = self._placement(ring).first(len(channels), (_Stream.PLACES, *key))
             if ring is not None:
                 self._report_far(positions)
 
@@ -134,7 +130,7 @@ class Model:
 
         Its items are channels, or (channel, position) pairs if `with_positions`.
         """
-        blocks = partial(self._endless_blocks, self._region_for(ring), checks.checked_seed(seed))
+        blocks = partial(self._endless_blocks, self._placement(ring), checks.checked_seed(seed))
         return ChannelStream(blocks, with_positions)
 
     def save(self, path: PathLike) -> None:
@@ -161,50 +157,13 @@ class Model:
                 f"from every measurement (up to {distances.max():,.0f} m): the model extrapolates."
             )
 
-    def _region_for(self, ring: Any) -> Region:
-        if ring is None:
-            return self.region
-        inner, outer = checks.checked_ring(ring)
-        if self.bs_position is None:
-            raise InputError(checks.RING_WITHOUT_STATION)
-        return regions.Ring(self.bs_position, inner, outer, self.region.positions[:, 2])
-
-    def _place(
-        self, count: int, region: Region, key: tuple[int, ...]
-    ) -> Float[np.ndarray, "users 3"]:
-        blocks, missing = [], count
-        for block in self._covered_positions(region, key):
-            blocks.append(block[:missing])
-            if (missing := missing - len(block)) <= 0:
-                break
-        return np.concatenate(blocks)
-
-    def _covered_positions(self, region: Region, key: tuple[int, ...]) -> Iterator[np.ndarray]:
-        """Endless blocks of positions in `region` that have a path."""
-        mast, barren = self.bs_position, 0
-        # The gap round a mast is often too small to show in the region, and gain soars inside it.
-        keeps_clear = mast is not None and region is self.region
-        if mast is not None:
-            clearance = 0.95 * regions.horizontal_distances(self.region.positions, mast).min()
-        for index in count_up():
-            noise = RowNoise(_Stream.PLACES, index, *key)
-            uniform = noise.uniform(BLOCK_ROWS, regions.UNIFORMS_PER_POSITION)
-            positions = region.draw(uniform.astype(np.float64))
-            kept = self.generator.draw_coverage(positions, noise)
-            if mast is not None and keeps_clear:
-                kept = kept & (regions.horizontal_distances(positions, mast) >= clearance)
-            barren = 0 if kept.any() else barren + 1
-            if barren == _BARREN_BLOCKS:
-                raise InputError(
-                    f"The model finds no path at {barren * BLOCK_ROWS:,} positions tried in this "
-                    "region. Choose a ring where users were measured with a path."
-                )
-            yield positions[kept]
+    def _placement(self, ring: Any) -> Placement:
+        return Placement.over(self.region, ring, self.bs_position, self.generator)
 
     def _endless_blocks(
-        self, region: Region, seed: int, key: tuple[int, ...]
+        self, placement: Placement, seed: int, key: tuple[int, ...]
     ) -> Iterator[ChannelSet]:
-        for index, covered in enumerate(self._covered_positions(region, (seed, *key))):
+        for index, covered in enumerate(placement.blocks((_Stream.PLACES, seed, *key))):
             for start in range(0, len(covered), self._block_rows):
                 positions = covered[start : start + self._block_rows]
                 channels = self._draw(positions, _Stream.CHANNELS, index, seed, *key, start)
