@@ -18,7 +18,14 @@ class UNet(nn.Module):
     embedding of the time is added. Images of any size work: odd edges are pooled short and cropped.
     """
 
-    def __init__(self, planes: int, image: tuple[int, int], conditions: int, width: int) -> None:
+    def __init__(
+        self,
+        planes: int,
+        image: tuple[int, int],
+        conditions: int,
+        width: int,
+        outputs: int | None = None,
+    ) -> None:
         super().__init__()
         coarse = (math.ceil(image[0] / 4), math.ceil(image[1] / 4))
         self.first, self.second = _convolution(planes, width), _convolution(width, width)
@@ -35,7 +42,7 @@ class UNet(nn.Module):
             nn.Conv2d(2 * width, width, 3, padding=1),
             nn.GroupNorm(NORM_GROUPS, width),
             nn.ReLU(),
-            nn.Conv2d(width, planes, 3, padding=1),
+            nn.Conv2d(width, outputs or planes, 3, padding=1),
         )
         # Narrow convolutions run a fifth faster with the channels last.
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -45,7 +52,7 @@ class UNet(nn.Module):
         images: Float[Tensor, "batch planes rows columns"],
         time: Float[Tensor, " #batch"],
         condition: Float[Tensor, "batch conditions"],
-    ) -> Float[Tensor, "batch planes rows columns"]:
+    ) -> Float[Tensor, "batch outputs rows columns"]:
         first = self.first(images.contiguous(memory_format=torch.channels_last))
         fine = (first + self.second(first)) / math.sqrt(2)
         middle = self.down[0](fine)
