@@ -13,6 +13,7 @@ from chanforge.dataset import validation
 from chanforge.errors import InputError
 from chanforge.formats.degrees import looks_like_degrees, to_degrees, to_metres
 from chanforge.storage.atomic import PathLike
+from chanforge.storage.inputs import naming
 
 DESCRIPTION = (
     "rx_shape",
@@ -68,7 +69,7 @@ class ChannelSet:
         source: str = "channels",
         projection_epsg: Any = None,
     ) -> None:
-        with validation.naming(source):
+        with naming(source):
             channels = validation.as_channels(channels)
             positions = validation.as_positions(positions, len(channels))
             validation.check_finite(channels, positions)
@@ -181,7 +182,9 @@ class ChannelSet:
         """Write a .npz, .mat or .h5 file, whole or not at all.
 
         Args:
-            domain: "antenna", or "beamspace" for the shifted unitary DFT along each array axis.
+            domain: "antenna"; "beamspace" for the shifted unitary DFT along each array axis; or
+                "paper" for the cDDIM paper's form: one DFT for each side, normalised, as
+                (users, 2, rx, tx) real and imaginary planes.
             normalise: divide each channel by its largest magnitude. The divisors are stored too,
                 so `load` returns the original channels.
         """
@@ -194,7 +197,7 @@ class ChannelSet:
         assert self.positions is not None
         if len(self) >= 10 and not self.synthetic.any() and looks_like_degrees(self.positions):
             logging.getLogger(__name__).warning(
-                f"{self.source}: the positions are taken as metres, and span less than half of "
-                "one. If they are degrees, load them with position_units='latlon'."
+                f"{self.source}: the positions look like degrees, and are taken as metres. If "
+                "they are degrees, load them with --position-units latlon (or lonlat)."
             )
         return self.positions

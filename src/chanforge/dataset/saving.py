@@ -4,26 +4,63 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
-import scipy.io
 
+from chanforge.dataset import domains
 from chanforge.dataset.channel_set import ChannelSet
+from chanforge.dataset.validation import check_choice
 from chanforge.errors import InputError
+from chanforge.formats import matlab, npy
 from chanforge.storage.atomic import PathLike, atomic_path, check_output
 
+_SUFFIXES = (".npz", ".mat", ".h5", ".hdf5")
 
-def check_destination(path: PathLike, inputs: Iterable[PathLike | None] = ()) -> None:
-    """Refuse, before any long work, a path that `save` can't write or that names an input."""
+
+def check_destination(
+    path: PathLike, inputs: Iterable[PathLike | None] = (), domain: str = "antenna"
+) -> None:
+    """Refuse, before any long work, what `save` can't write or what would replace an input."""
     check_output(path, inputs)
-    if Path(path).suffix.lower() not in (".npz", ".mat", ".h5"):
+    check_choice(domain, domains.DOMAINS, "The output's domain")
+    if Path(path).suffix.lower() not in _SUFFIXES:
         raise InputError(f"{path}: the extension chooses the format. Use .npz, .mat or .h5.")
 
 
 def save(data: ChannelSet, path: PathLike, *, domain: str, normalise: bool) -> None:
-    check_destination(path)
-    arrays = {"channels": data.channels, "positions": data.positions, "synthetic": data.synthetic}
-    arrays = {k: v for k, v in (arrays | data.description()).items() if v is not None}
+    check_destination(path, domain=domain)
     with atomic_path(path) as partial:
-        if partial.suffix == ".mat":
-            scipy.io.savemat(partial, arrays)
-        else:
-            np.savez(partial, **arrays)
+        write(data, partial, Path(path).suffix, domain=domain, normalise=normalise)
+
+
+def write(
+    data: ChannelSet, path: Path, suffix: str, *, domain: str = "antenna", normalise: bool = False
+) -> None:
+    """Write straight to `path`, in the format that `suffix` stands for."""
+    arrays = _variables(data, domain, normalise)
+    if suffix.lower() == ".npz":
+        npy.write_npz(path, arrays)
+        return
+    from chanforge.formats import hdf5
+
+    if suffix.lower() != ".mat":
+        hdf5.write_hdf5(path, arrays)
+    elif max(array.nbytes for array in arrays.values()) <= matlab.MAX_V5_BYTES:
+        matlab.write_mat(path, _for_matlab(arrays))
+    else:
+        hdf5.write_mat73(path, _for_matlab(arrays))
+
+
+def _variables(data: ChannelSet, domain: str, normalise: bool) -> dict[str, np.ndarray]:
+    arrays = domains.encode(data.channels, (data.rx_shape, data.tx_shape), domain, normalise)
+    if data.positions is not None:
+        arrays["positions"] = data.as_coordinates(data.positions)
+    arrays |= {k: np.array(value) for k, value in data.description().items() if value is not None}
+    if data.bs_position is not None:
+        arrays["bs_position"] = data.as_coordinates(data.bs_position[None])[0]
+    return arrays | {"synthetic": data.synthetic}
+
+
+def _for_matlab(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """A row for each user, and doubles for counts: MATLAB's integers round what they touch."""
+    columns = ("synthetic", domains.SCALE_NAME)
+    shaped = {k: a[:, None] if k in columns else np.atleast_2d(a) for k, a in arrays.items()}
+    return {k: a.astype(np.float64) if a.dtype.kind == "i" else a for k, a in shaped.items()}

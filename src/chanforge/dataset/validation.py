@@ -2,31 +2,27 @@
 
 import math
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Complex, Float
 
 from chanforge.errors import InputError
+from chanforge.formats.naming import listing
+from chanforge.formats.variables import slabs
 
 _BLOCK_VALUES = 2**17
 
 
-@contextmanager
-def naming(source: str) -> Iterator[None]:
-    """Put the name of the file before the message of an InputError."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{source}: {error}") from None
-
-
 def row_blocks(values: np.ndarray) -> Iterator[slice]:
     """Slices of the first axis small enough for temporaries to stay in the cache."""
-    step = max(1, _BLOCK_VALUES // max(1, math.prod(values.shape[1:])))
-    return (slice(start, start + step) for start in range(0, len(values), step))
+    return slabs(len(values), max(1, _BLOCK_VALUES // max(1, math.prod(values.shape[1:]))))
+
+
+def check_choice(value: str | None, choices: Sequence[str], option: str) -> None:
+    if value is not None and value not in choices:
+        raise InputError(f"{option} is {value!r}. Give {listing(choices, 'or')}.")
 
 
 def as_channels(values: Any) -> Complex[np.ndarray, "users rx tx *subcarriers"]:
@@ -36,20 +32,20 @@ def as_channels(values: Any) -> Complex[np.ndarray, "users rx tx *subcarriers"]:
             f"the channels have shape {channels.shape}. "
             "Give (users, rx, tx) or (users, rx, tx, subcarriers)."
         )
-    with np.errstate(over="raise", under="ignore", invalid="ignore"):
-        try:
-            single = channels.astype(np.complex64, order="C", copy=False)
-        except FloatingPointError:
-            raise InputError("values above 3e38 don't fit complex64. Scale them down.") from None
-    if channels.real.dtype.itemsize > 4:
-        faint = np.abs(single[:, 0, 0].reshape(len(single), -1)[:, 0] if len(single) else 1) < 1e-36
-        for row in np.flatnonzero(faint) if len(single) else ():
-            if 0 < np.abs(channels[row]).max() < 1e-36:
-                raise InputError(
-                    f"the channel in row {row} is below 1e-36, too small for complex64. "
-                    "Scale the channels up, or set it to zero if it has no path."
-                )
-    return single
+    return narrowed(lambda: channels.astype(np.complex64, order="C", copy=False))
+
+
+def narrowed(convert: Callable[[], np.ndarray]) -> np.ndarray:
+    """The complex64 array that `convert` makes, unless single precision can't hold its values."""
+    faults: set[str] = set()
+    with np.errstate(all="call", call=lambda fault, _: faults.add(fault)):
+        channels = convert()
+    if "overflow" in faults or ("underflow" in faults and np.abs(channels).max() < 1e-36):
+        raise InputError(
+            "the channels are outside the range of complex64, 1e-36 to 3e38. Scale them, and "
+            "check that the file holds channels."
+        )
+    return channels
 
 
 def as_positions(values: Any, users: int) -> Float[np.ndarray, "users 3"] | None:
@@ -129,6 +125,16 @@ def as_vector(values: Any, name: str, length: int) -> Float[np.ndarray, " length
         shown = np.array2string(vector, threshold=6)
         raise InputError(f"{name} is {shown}. It must hold {length} finite number(s).")
     return vector
+
+
+def parse_vector(values: Any, option: str, example: str) -> Float[np.ndarray, " length"] | None:
+    """As many numbers as `example` has, from numbers or from text like it."""
+    if isinstance(values, str):
+        try:
+            values = [float(part) for part in values.split(",")]
+        except ValueError:
+            raise InputError(f"{option} is {values!r}. Give numbers, such as {example}.") from None
+    return as_vector(values, option, len(example.split(",")))
 
 
 def as_frequency(value: Any) -> float | None:

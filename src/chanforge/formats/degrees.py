@@ -9,20 +9,23 @@ from jaxtyping import Float
 from chanforge.errors import InputError
 
 _WGS84 = 4326
-# Half a degree is 55 km, more than any site; half a metre is less than any worth modelling.
+# In degrees, a site is a speck far from the origin. In metres, even a table-top testbed isn't.
+_SPECK = 0.01
 _SITE_DEGREES = 0.5
 
 
 def looks_like_degrees(positions: Float[np.ndarray, "users columns"]) -> bool:
     """Whether the first two columns could be latitude and longitude, in either order."""
-    ground = positions[np.isfinite(positions[:, :2]).all(1), :2]
+    ground = positions[:: 1 + len(positions) // 4096, :2]
+    ground = ground[np.isfinite(ground).all(1)]
     # Receivers log (0, 0) until they have a fix.
     ground = ground[ground.any(1)]
     if len(ground) < 2 or not ground.any(0).all():
         return False
-    reach = np.sort(np.abs(ground).max(0))
-    spread = np.ptp(ground, axis=0).max()
-    return bool(reach[0] <= 90 and 1 < reach[1] <= 360 and 0 < spread < _SITE_DEGREES)
+    low, high = np.quantile(ground, (0.05, 0.95), axis=0)
+    near, far = np.sort(np.abs(high))
+    spread = (high - low).max()
+    return bool(near <= 90 and far <= 360 and 0 < spread < min(_SPECK * far, _SITE_DEGREES))
 
 
 def utm_zone(degrees: Float[np.ndarray, "users columns"]) -> int:

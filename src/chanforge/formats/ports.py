@@ -45,10 +45,7 @@ def _named_columns(table: Table) -> tuple[dict[int, int], int | None]:
 def _unnamed_columns(table: Table) -> tuple[dict[int, int], int | None]:
     columns = [column for column in range(table.width) if any(table.cells(column))]
     labels = columns.pop() if table.cells(columns[-1])[0].isalpha() else None
-    counted = table.cells(columns[0]) in (
-        [str(start + row) for row in range(len(table.rows))] for start in (0, 1)
-    )
-    if len(columns) == 4 and counted:
+    if len(columns) == 4 and table.counts_rows(columns[0]):
         columns = columns[1:]
     if len(columns) > 3:
         raise InputError(

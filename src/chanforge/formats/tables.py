@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Float
 
 from chanforge.errors import InputError
+from chanforge.formats.naming import has_word, words
 from chanforge.storage.atomic import PathLike
 from chanforge.storage.inputs import check_input, reading
 
@@ -40,6 +41,12 @@ class Table:
 
     def cells(self, column: int) -> list[str]:
         return [row[column].strip() if column < len(row) else "" for row in self.rows]
+
+    def counts_rows(self, column: int) -> bool:
+        """Whether `column` numbers the rows, from 0 or from 1."""
+        return self.cells(column) in (
+            [str(start + row) for row in range(len(self.rows))] for start in (0, 1)
+        )
 
     def find(self, pattern: str, unless: str = "") -> int | None:
         """The column that has a word matching `pattern` in its name, and none matching `unless`."""
@@ -129,15 +136,6 @@ def read_table(path: PathLike, known_names: Mapping[str, str]) -> Table:
     table = Table(path, names, [row for _, row in body], [n for n, _ in body], delimiter)
     _check_widths(table)
     return table
-
-
-def words(name: str) -> list[str]:
-    """The words of a column's or variable's name, in lower case: "posX (m)" has pos, x and m."""
-    return re.findall(r"[^\W\d_]+|\d+", re.sub(r"([a-z])([A-Z])", r"\1 \2", name).lower())
-
-
-def has_word(name: str, pattern: str) -> bool:
-    return any(re.fullmatch(pattern, word) for word in [*words(name), "".join(words(name))] if word)
 
 
 def _split(lines: list[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:

@@ -20,10 +20,7 @@ def check_output(path: PathLike, inputs: Iterable[PathLike | None] = ()) -> None
             raise InputError(f"{path}: this is a folder. Name a file to write.")
         if path.exists() and not path.is_file():
             raise InputError(f"{path}: this is not an ordinary file. Name a file to write.")
-        if path.exists() and any(
-            source is not None and Path(source).exists() and path.samefile(source)
-            for source in inputs
-        ):
+        if path.exists() and any(_is_part_of(path, Path(s)) for s in inputs if s is not None):
             raise InputError(f"{path}: the output would replace an input. Choose another name.")
         tempfile.TemporaryFile(dir=path.resolve().parent).close()
     except OSError as error:
@@ -45,6 +42,11 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
         raise _unwritable(Path(path), error) from error
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _is_part_of(path: Path, source: Path) -> bool:
+    # An input may be a scenario folder, any of whose files may be read.
+    return source.exists() and (path.samefile(source) or path.resolve().parent.samefile(source))
 
 
 def _unwritable(path: Path, error: OSError) -> InputError:

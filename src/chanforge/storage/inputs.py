@@ -1,5 +1,6 @@
 """Inputs that are missing, empty or damaged."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -25,17 +26,29 @@ def check_input(path: PathLike) -> Path:
 
 
 @contextmanager
+def naming(source: PathLike) -> Iterator[None]:
+    """Put the name of the file before the message of an InputError that doesn't start with it."""
+    try:
+        yield
+    except InputError as error:
+        if str(error).startswith((f"{source}:", f"{source},", f"{source}{os.sep}")):
+            raise
+        raise InputError(f"{source}: {error}") from error.__cause__
+
+
+@contextmanager
 def reading(path: PathLike, kind: str) -> Iterator[None]:
     """Turn what a parser raises on a damaged file into an InputError."""
     try:
-        yield
+        with naming(path):
+            yield
     except InputError:
         raise
     except MemoryError as error:
         raise InputError(f"{path}: too large for the free memory. Save fewer users.") from error
-    # Parsers promise no particular exceptions: scipy.io alone raises a dozen kinds on cut files.
+    # Parsers promise no particular exceptions: a cut file can raise a dozen kinds.
     except Exception as error:
         raise InputError(
-            f"{path}: truncated, damaged or not a {kind} ({str(error)[:120]}). "
+            f"{path}: the {kind} is truncated or damaged ({str(error)[:120]}). "
             "Save or copy it again."
         ) from error

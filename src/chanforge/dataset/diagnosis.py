@@ -1,0 +1,193 @@
+"""What a channel set holds, and what in it will hurt."""
+
+import logging
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from chanforge.dataset.channel_set import ChannelSet
+from chanforge.dataset.validation import row_blocks
+from chanforge.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+# A site is learned from no fewer users with a path.
+FEWEST_USERS = 10
+_SAMPLE_VALUES = 2**18
+_SAME = 1e-5
+
+_REAL = (
+    "The channels are real-valued, so they have no phase and no direction. If the imaginary parts "
+    "are another variable or axis, say so with --channels-name REAL,IMAG or --axes."
+)
+_OFFSET = (
+    "The values lie between 0 and 1 about 0.5, as in CSI feedback datasets. That offset is no part "
+    "of the channel and will be learned as a strong path: subtract 0.5 from both parts."
+)
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Something that will hurt: a fixed name for scripts, and a sentence for people."""
+
+    kind: str
+    message: str
+
+
+def summarise(data: ChannelSet) -> dict[str, Any]:
+    """The facts that `chanforge inspect` prints, as JSON."""
+    power = data.power
+    covered = np.flatnonzero(power)
+    gains = 10 * np.log10(power[covered])
+    duplicates = _repeats(data.channels, covered)
+    summary = {
+        "file": data.source,
+        "shape": list(data.channels.shape),
+        "users": len(data),
+        "no_path": len(data) - len(covered),
+        "synthetic": int(data.synthetic.sum()),
+        "duplicate_channels": duplicates,
+        **data.description(),
+        "gain_db": _range(gains) if len(gains) else None,
+        "extent": None,
+        "duplicate_positions": None,
+    }
+    if data.positions is not None and len(data):
+        summary["extent"] = {
+            axis: _range(v) for axis, v in zip("xyz", data.positions.T, strict=True)
+        }
+        # Adding zero turns -0.0 into 0.0, whose bits differ.
+        summary["duplicate_positions"] = _repeats(data.positions + 0.0, np.arange(len(data)))
+    findings = _channel_findings(data, covered, gains, duplicates) + _position_findings(data)
+    return summary | {"warnings": [vars(finding) for finding in findings]}
+
+
+def check_real_values(channels: np.ndarray, name: str, named_axes: bool) -> None:
+    """For channels that were stored as real numbers: refuse powers, and warn of the rest."""
+    values = _sample(channels, np.flatnonzero(channels.any(axis=tuple(range(1, channels.ndim)))))
+    values = values[np.isfinite(values).reshape(len(values), -1).all(1)] if len(values) else values
+    if not len(values):
+        return
+    has_imag = bool(values.imag.any())
+    parts = values.view(np.float32) if has_imag else values.real
+    if _is_offset(values):
+        logger.warning(f"{name}: {_OFFSET}")
+    elif (parts.min() >= 0 or parts.max() <= 0) and not (has_imag and named_axes):
+        raise InputError(
+            f"{name} has real values of one sign, so it holds powers or magnitudes without phase. "
+            "Save the complex channels, such as magnitude * exp(1j * phase)."
+        )
+    elif not has_imag:
+        logger.warning(f"{name}: {_REAL}")
+
+
+def _range(values: np.ndarray) -> dict[str, float]:
+    low, median, high = np.quantile(values, (0, 0.5, 1)).tolist()
+    return {"min": low, "median": median, "max": high}
+
+
+def _repeats(values: np.ndarray, rows: np.ndarray) -> int:
+    """How many of `rows` repeat an earlier one bit for bit, by a 64-bit hash of each."""
+    words = (
+        np.ascontiguousarray(values).view(np.uint32).reshape(len(values), -1)
+        if len(rows)
+        else values
+    )
+    weights = np.random.default_rng(0).integers(2**64, size=words.shape[1], dtype=np.uint64)
+    hashes = np.zeros(len(values), np.uint64)
+    for block in row_blocks(words) if len(rows) else ():
+        wide = words[block].astype(np.uint64)
+        # Mixed first, or flipped sign bits would leave only a few bits of the weights in play.
+        hashes[block] = (wide ^ (wide >> 16)) @ weights
+    return int((np.diff(np.sort(hashes[rows])) == 0).sum())
+
+
+def _sample(channels: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Some of `rows`, spread over the file."""
+    wanted = max(16, _SAMPLE_VALUES * len(channels) // max(1, channels.size))
+    return channels[rows[:: max(1, len(rows) // wanted)]]
+
+
+def _is_offset(values: np.ndarray) -> bool:
+    parts = values.view(np.float32) if values.imag.any() else values.real
+    inside = parts.min() > -0.01 and parts.max() < 1.01
+    return bool(inside and abs(np.median(parts) - 0.5) < 0.02 and np.ptp(parts))
+
+
+def _channel_findings(
+    data: ChannelSet, covered: np.ndarray, gains: np.ndarray, duplicates: int
+) -> list[Finding]:
+    findings = []
+    if len(covered) < FEWEST_USERS:
+        message = f"Only {len(covered)} users have a path, and a site needs {FEWEST_USERS} or more."
+        findings.append(Finding("few_users", message))
+    if len(covered) < 2:
+        return findings
+    sample = _sample(data.channels, covered)
+    if _is_offset(sample):
+        findings.append(Finding("offset", _OFFSET))
+    if not sample.imag.any():
+        findings.append(Finding("real_valued", _REAL))
+    unit = sample.astype(np.complex128).reshape(*sample.shape[:3], -1)
+    peaks = np.abs(unit).max(axis=(1, 2, 3))
+    constant = np.abs(unit - unit[0]).max() <= _SAME * peaks[0]
+    unit /= peaks[:, None, None, None]
+    if constant:
+        message = "The channels are constant: every user has the same one. Check the export's loop."
+        findings.append(Finding("constant", message))
+    elif duplicates:
+        message = (
+            f"{duplicates:,} channels are duplicates of others. They add nothing, and flatter a "
+            "test set that shares them with the training set."
+        )
+        findings.append(Finding("duplicates", message))
+    if not constant and (np.ptp(gains) < 0.01 or np.ptp(peaks) < _SAME * peaks[0]):
+        message = "Each channel was normalised, so path loss is lost and can't be generated."
+        findings.append(Finding("normalised", message))
+    return findings + _antenna_findings(unit, 1, "receive") + _antenna_findings(unit, 2, "transmit")
+
+
+def _antenna_findings(unit: np.ndarray, axis: int, side: str) -> list[Finding]:
+    antennas = np.moveaxis(unit, axis, 0).reshape(unit.shape[axis], -1)
+    dead = ~antennas.any(1)
+    findings = []
+    if dead.any():
+        message = (
+            f"{dead.sum():,} of the {side} antennas are zero for every user, the first at index "
+            f"{dead.argmax()}. Check those ports."
+        )
+        findings.append(Finding("dead_antennas", message))
+    # Antennas that are equal project equally on a random direction, so sorting finds them.
+    live = np.flatnonzero(~dead)
+    order = live[
+        np.argsort((antennas[live] @ np.random.default_rng(0).normal(size=antennas.shape[1])).real)
+    ]
+    same = np.abs(np.diff(antennas[order], axis=0)).max(1) <= _SAME
+    if same.any():
+        first, second = sorted(order[same.argmax() :][:2])
+        message = (
+            f"{same.sum():,} of the {side} antennas are identical to another, such as {first} and "
+            f"{second} (counting from 0). Check that no port was copied or axis repeated."
+        )
+        findings.append(Finding("identical_antennas", message))
+    return findings
+
+
+def _position_findings(data: ChannelSet) -> list[Finding]:
+    positions = data.positions
+    if positions is None:
+        message = "There are no positions. Learning a site needs them: give --positions FILE."
+        return [Finding("no_positions", message)]
+    if len(positions) < 2:
+        return []
+    if not np.ptp(positions, axis=0).any():
+        return [Finding("one_position", "All users have the same position. Check the positions.")]
+    step = np.spacing(np.float32(np.abs(positions).max()))
+    if step > 0.05 and (positions.astype(np.float32) == positions).all():
+        message = (
+            f"The positions seem to have been stored in single precision, which holds them only "
+            f"to {step:.2g} m this far from the origin. Save them as doubles."
+        )
+        return [Finding("coarse_positions", message)]
+    return []

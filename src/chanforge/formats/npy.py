@@ -1,0 +1,70 @@
+"""NumPy's .npy and .npz. Nothing is ever unpickled."""
+
+import math
+import zipfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from chanforge.errors import InputError
+from chanforge.formats.limits import check_claim
+from chanforge.formats.variables import Variable, fill_from_stream, number_type, unreadable
+
+PICKLED = (
+    "pickled Python objects, which can run code and are never loaded. Save plain arrays instead: "
+    "np.savez(FILE, channels=np.stack(channels), positions=np.stack(positions))"
+)
+
+
+@contextmanager
+def open_npy(path: Path) -> Iterator[list[Variable]]:
+    yield [_variable("the array", partial(path.open, "rb"), path.stat().st_size)]
+
+
+@contextmanager
+def open_npz(path: Path) -> Iterator[list[Variable]]:
+    with zipfile.ZipFile(path) as archive:
+        members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
+        if not members and any(name.endswith(".pkl") for name in archive.namelist()):
+            raise InputError(f"this PyTorch file holds {PICKLED}.")
+        if not members:
+            raise InputError(
+                "this ZIP archive holds no NumPy arrays. Unpack it, or if it is a spreadsheet of "
+                "positions, save it as CSV."
+            )
+        yield [
+            _variable(m.filename.removesuffix(".npy"), partial(archive.open, m), m.file_size)
+            for m in members
+        ]
+
+
+def write_npz(path: Path, arrays: Mapping[str, Any]) -> None:
+    # Given a name, NumPy would add ".npz" to ".NPZ".
+    with path.open("wb") as file:
+        np.savez(file, **arrays)
+
+
+def _variable(name: str, open_stream: Callable[[], Any], size: int) -> Variable:
+    with open_stream() as stream:
+        old = np.lib.format.read_magic(stream) == (1, 0)
+        header = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
+        shape, fortran_order, stored = header(stream)
+        start = stream.tell()
+    if stored.hasobject:
+        return unreadable(name, PICKLED)
+    dtype = number_type(stored)
+    if dtype is None:
+        return unreadable(name, "text or records. Save the numbers as a plain array")
+    check_claim(f"{name} {shape}", math.prod(shape) * stored.itemsize, size - start)
+
+    def fill(target: np.ndarray) -> None:
+        with open_stream() as stream:
+            # Read, not skipped: a seek would switch off the archive's checksum.
+            stream.read(start)
+            fill_from_stream(target.T if fortran_order else target, stream, stored)
+
+    return Variable(name, shape, dtype, fill)

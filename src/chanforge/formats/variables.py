@@ -1,0 +1,125 @@
+"""Arrays in a file, known by name, shape and type before any of their values is read."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from chanforge.formats.limits import check_memory
+
+SLAB_BYTES = 2**20
+_PART_NAMES = (("real", "imag"), ("re", "im"), ("r", "i"), ("i", "q"))
+
+
+@dataclass(frozen=True)
+class Variable:
+    """One array of a file, with its axes in the order that its author saw.
+
+    `fill` writes the values into an array of this shape, of any type and strides. Reading into a
+    view of the final array is what keeps a second copy of a large file out of memory.
+    """
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    fill: Callable[[np.ndarray], None] | None = None
+    # For a variable that can't be read: what it is, and how to save it instead.
+    problem: str = ""
+    # MATLAB drops trailing axes of length 1.
+    trimmed: bool = False
+
+    @property
+    def label(self) -> str:
+        """The name without the groups or structs around it."""
+        return self.name.rpartition("/")[2]
+
+    @property
+    def key(self) -> str:
+        return self.label.lower()
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def is_complex(self) -> bool:
+        return self.dtype.kind == "c"
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.shape}"
+
+    def read(self) -> np.ndarray:
+        check_memory(str(self), self.size * self.dtype.itemsize)
+        values = np.empty(self.shape, self.dtype)
+        self.read_into(values)
+        return values
+
+    def read_into(self, target: np.ndarray) -> None:
+        assert self.fill is not None
+        if self.size:
+            self.fill(target)
+
+
+def unreadable(name: str, problem: str) -> Variable:
+    return Variable(name, (), np.dtype(object), problem=problem)
+
+
+def in_memory(name: str, values: np.ndarray, trimmed: bool = False) -> Variable:
+    return Variable(name, values.shape, values.dtype, lambda t: copy(t, values), trimmed=trimmed)
+
+
+def number_type(stored: np.dtype) -> np.dtype | None:
+    """The type of the numbers stored as `stored`, where a pair of fields is one complex number."""
+    if stored.names is None:
+        return stored.newbyteorder("=") if stored.kind in "biufc" else None
+    parts = _part_names(stored)
+    return None if parts is None else np.result_type(np.complex64, stored[parts[0]])
+
+
+def copy(target: np.ndarray, source: np.ndarray) -> None:
+    """`target[...] = source`, where `source` may hold complex numbers as pairs of fields."""
+    parts = _part_names(source.dtype) if source.dtype.names else None
+    if parts is None:
+        target[...] = source
+    elif source.dtype == [(part, target.real.dtype) for part in parts]:
+        target[...] = source.view(target.dtype)
+    else:
+        target.real, target.imag = source[parts[0]], source[parts[1]]
+
+
+def fill_from_stream(target: np.ndarray, stream: Any, stored: np.dtype, pieces: int = 2) -> None:
+    """Fill `target` from bytes in C order, holding about 1/`pieces` of them at most."""
+    if target.flags.c_contiguous and target.dtype == stored:
+        _read_exactly(stream, target)
+        return
+    target = np.atleast_1d(target.squeeze())
+    row_bytes = math.prod(target.shape[1:]) * stored.itemsize
+    # Each slab of a fast axis of the target sweeps all its memory, so those must be few.
+    in_order = target.strides[0] == max(target.strides)
+    step = max(1, SLAB_BYTES // row_bytes) if in_order else -(-len(target) // pieces)
+    buffer = np.empty((min(step, len(target)), *target.shape[1:]), stored)
+    for rows in slabs(len(target), step):
+        slab = buffer[: rows.stop - rows.start]
+        _read_exactly(stream, slab)
+        copy(target[rows], slab)
+
+
+def slabs(length: int, step: int) -> Iterator[slice]:
+    return (slice(start, min(start + step, length)) for start in range(0, length, step))
+
+
+def _read_exactly(stream: Any, target: np.ndarray) -> None:
+    memory = target.reshape(-1).view(np.uint8)
+    for part in slabs(len(memory), SLAB_BYTES // 4):
+        if stream.readinto(memory[part].data) != part.stop - part.start:
+            raise EOFError("the data ends early")
+
+
+def _part_names(stored: np.dtype) -> tuple[str, str] | None:
+    fields = {name.lower(): name for name in stored.names or () if stored[name].kind in "iuf"}
+    for real, imag in _PART_NAMES:
+        if set(fields) == {real, imag}:
+            return fields[real], fields[imag]
+    return None
