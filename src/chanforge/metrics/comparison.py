@@ -165,8 +165,8 @@ def require_same_layout(other: ChannelSet, real: ChannelSet) -> None:
             f"{other.source} has (rx, tx, subcarriers) = {shapes[0]}, and {real.source} has "
             f"{shapes[1]}. Compare sets with the same arrays and subcarriers."
         )
-    offsets = other.subcarrier_offsets_hz, real.subcarrier_offsets_hz
-    if offsets[0] is not None and offsets[1] is not None and not np.allclose(*offsets, atol=1):
+    theirs, ours = other.subcarrier_offsets_hz, real.subcarrier_offsets_hz
+    if theirs is not None and ours is not None and not np.allclose(theirs, ours, atol=1):
         raise InputError(
             f"{other.source} and {real.source} have different subcarrier frequencies. "
             "Compare sets with the same subcarriers, in the same order."

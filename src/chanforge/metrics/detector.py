@@ -72,8 +72,7 @@ def _features(
     places = np.unique(np.geomspace(1, max(1, ordered.shape[1] // 2), 10).astype(int))
     finest = codebook_powers(shapes, view, oversampling=4).max(1)
     shares = [pairs.sum(1), pairs.sum(2), ordered[:, -places], mode_powers(shapes), finest]
-    # Rounded: with one antenna every share is 1, and rounding errors must not be learned.
-    return np.log(np.maximum(np.column_stack(shares), FLOOR)).round(9)
+    return np.log(np.maximum(np.column_stack(shares), FLOOR))
 
 
 def _auc(features: Float[np.ndarray, "both features"]) -> float:

@@ -10,6 +10,8 @@ FOLDS = 3
 BLOCKS = 12
 # Four times the neighbours lie twice as far on an area, and four times as far along a line.
 _TRACK_GROWTH = 3.0
+# The single nearest neighbour varies more by chance, and only a twin takes it past this.
+_TWIN_GROWTH = 6.0
 _PROBES = 200
 
 
@@ -39,13 +41,13 @@ def make_folds(
 
 def on_track(places: Float[np.ndarray, "places 2"], rng: np.random.Generator) -> bool:
     """Whether, at any scale, the places lie along lines or in clumps instead of over an area."""
-    near = 3 * 2 ** np.arange(8)
-    near = near[4 * near < len(places)]
-    if not len(near):
+    if len(places) <= 16:
         return False
+    near = np.array([1, 4, *(k for k in 2 ** np.arange(3, 10) if 8 * k <= len(places))])
     probes, tree = rng.permutation(places)[:_PROBES], KDTree(places)
     inner, outer = (tree.query(probes, k=ranks + 1)[0] for ranks in (near, 4 * near))
-    return bool(np.median(outer / inner, axis=0).max() > _TRACK_GROWTH)
+    growth = np.median(outer / inner, axis=0)
+    return bool(growth[0] > _TWIN_GROWTH or growth[1:].max() > _TRACK_GROWTH)
 
 
 def _blocks(places: Float[np.ndarray, "places 2"]) -> np.ndarray:
@@ -55,5 +57,7 @@ def _blocks(places: Float[np.ndarray, "places 2"]) -> np.ndarray:
         members = np.flatnonzero(block == np.bincount(block).argmax())
         centred = places[members] - places[members].mean(0)
         along = centred @ np.linalg.eigh(centred.T @ centred).eigenvectors[:, -1]
-        block[members[np.argsort(along)[len(members) // 2 :]]] = new
+        # At the widest gap near the middle, so that no clump is cut in two.
+        middle = np.sort(along)[len(along) // 3 : len(along) - len(along) // 3]
+        block[members[along > middle[np.diff(middle, append=middle[-1]).argmax()]]] = new
     return block

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Complex, Float
@@ -26,7 +26,7 @@ class View:
     tone_spacing_hz: float | None
 
     @classmethod
-    def of(cls, real: ChannelSet, bs_side: str | None = None) -> Self:
+    def of(cls, real: ChannelSet, bs_side: str | None = None) -> "View":
         """The base station is the side with more antennas, unless `bs_side` names it."""
         if bs_side not in (None, "tx", "rx"):
             raise InputError(f"The base station's side is {bs_side!r}. Give tx or rx.")
@@ -51,7 +51,7 @@ class View:
         return int(self.tones[len(self.tones) // 2])
 
     def has_path(self, channel_set: ChannelSet) -> Bool[np.ndarray, " users"]:
-        return _with_tones(channel_set.channels)[..., self.centre].any(axis=(1, 2))
+        return np.asarray(_with_tones(channel_set.channels)[..., self.centre].any(axis=(1, 2)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,13 +63,13 @@ class Users:
     rows: np.ndarray
 
     @classmethod
-    def with_path(cls, channel_set: ChannelSet, view: View) -> Self:
+    def with_path(cls, channel_set: ChannelSet, view: View) -> "Users":
         return cls(channel_set, view, np.flatnonzero(view.has_path(channel_set)))
 
     def __len__(self) -> int:
         return len(self.rows)
 
-    def __getitem__(self, chosen: Any) -> Self:
+    def __getitem__(self, chosen: Any) -> "Users":
         return replace(self, rows=self.rows[chosen])
 
     @property

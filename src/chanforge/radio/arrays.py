@@ -4,7 +4,6 @@ In an array's own frame x is the boresight, columns run along y and rows along z
 """
 
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 from jaxtyping import Complex, Float, Integer
@@ -20,7 +19,7 @@ class AntennaArray:
     polarisations: Integer[np.ndarray, " ports"]
 
     @classmethod
-    def uniform(cls, shape: tuple[int, ...], spacing: float = 0.5) -> Self:
+    def uniform(cls, shape: tuple[int, ...], spacing: float = 0.5) -> "AntennaArray":
         """A line (n,) or a panel (rows, columns) of one polarisation, columns counting fastest."""
         rows, columns = np.indices((1, *shape)[-2:]).reshape(2, -1)
         coordinates = spacing * np.column_stack([np.zeros(len(rows)), columns, rows])

@@ -26,11 +26,12 @@ def site_map(sets: Mapping[str, ChannelSet], view: View) -> bytes:
     gains = {label: some.gain_db() for label, some in users.items() if len(some)}
     peaks = {label: peak_beams(users[label]) for label in gains}
     gain_limits = np.percentile(np.concatenate(list(gains.values())), (1, 99))
+    beam_limits = np.array([0, np.prod(view.bs_shape) - 1])
     layers = (
         (gains, QUANTITIES["gain_db"], style.POWER_COLOURS, gain_limits),
-        (peaks, "Strongest beam (index)", style.BEAM_COLOURS, (0, np.prod(view.bs_shape) - 1)),
+        (peaks, "Strongest beam (index)", style.BEAM_COLOURS, beam_limits),
     )
-    with drawing(2, len(sets), (1 + 3 * len(sets), 5.9), sharex=True, sharey=True) as canvas:
+    with drawing(2, len(sets), (1 + 3.0 * len(sets), 5.9), sharex=True, sharey=True) as canvas:
         for row, (values, unit, colours, (low, high)) in zip(canvas.axes, layers, strict=True):
             for axes, (label, part) in zip(row, shown.items(), strict=True):
                 size = float(np.clip(25_000 / len(part), 4, 30))
@@ -84,7 +85,7 @@ def channel_grid(columns: Mapping[str, np.ndarray], rows: Sequence[str], title: 
 
 def peak_cdfs(methods: Mapping[str, Sequence[float]], real: Sequence[float]) -> bytes:
     """The paper's peak-index CDF for each method, beside that of real neighbouring users."""
-    with drawing(1, 1, (9, 3.8)) as canvas:
+    with drawing(1, 1, (9.0, 3.8)) as canvas:
         axes = canvas.axes[0, 0]
         for index, (label, shares) in enumerate(methods.items()):
             axes.plot(shares, label=label, **style.series(index))
@@ -99,7 +100,7 @@ def peak_cdfs(methods: Mapping[str, Sequence[float]], real: Sequence[float]) -> 
 def distributions(real: Mapping[str, np.ndarray], generated: Mapping[str, np.ndarray]) -> bytes:
     """The CDF of each quantity, for both sets."""
     shares = np.linspace(0.002, 0.998, 250)
-    with drawing(1, len(real), (max(6.0, 2.4 * len(real)), 2.9), sharey=True) as canvas:
+    with drawing(1, len(real), (10.0, 3.0), sharey=True) as canvas:
         for axes, name in zip(canvas.axes[0], real, strict=True):
             axes.plot(np.quantile(generated[name], shares), shares, color=style.COLOURS[0])
             axes.plot(np.quantile(real[name], shares), shares, **style.REAL_LINE)

@@ -1,5 +1,6 @@
 """An indoor testbed: antennas spread over a ceiling, and a positioner that moves one user."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -35,7 +36,7 @@ class CeilingSite(Site):
         return {"rx_shape": (1,), "tx_shape": (self.antennas,)}
 
     def place_users(
-        self, count: int, ring: tuple[float, ...] | None, rng: np.random.Generator
+        self, count: int, ring: Sequence[float] | None, rng: np.random.Generator
     ) -> Float[np.ndarray, "users 3"]:
         """A square raster in the middle of the room, with finer steps if it would not fit."""
         if ring is not None:

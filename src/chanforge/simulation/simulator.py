@@ -1,6 +1,7 @@
 """`chanforge.simulate`: true channels from a built-in site."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import fields
 from typing import Any
 
@@ -23,7 +24,7 @@ def simulate(
     count: int | None = None,
     *,
     at: ArrayLike | None = None,
-    ring: tuple[float, ...] | None = None,
+    ring: Sequence[int | float] | None = None,
     site: str = "urban",
     seed: int = 0,
     users_seed: int = 0,
@@ -45,14 +46,15 @@ def simulate(
         raise InputError("Give either a count of 1 or more, with or without a ring, or positions.")
     built.channel_shape(count)
     rng = np.random.default_rng([seed, users_seed, 1])
-    return built.measure(built.place_users(count, ring, rng))
+    radii = None if ring is None else [float(radius) for radius in ring]
+    return built.measure(built.place_users(count, radii, rng))
 
 
 def _build_site(name: str, seed: int, settings: dict[str, Any]) -> Site:
     if name not in SITES:
         raise InputError(f"There is no site {name!r}. Choose from: {', '.join(SITES)}.")
     settings = {key: value for key, value in settings.items() if value is not None}
-    known = [field.name for field in fields(SITES[name]) if field.name != "seed"]
+    known = {field.name: field.type for field in fields(SITES[name]) if field.name != "seed"}
     if unknown := [setting for setting in settings if setting not in known]:
         raise InputError(
             f"The {name} site has no setting {', '.join(unknown)}. It has: {', '.join(known)}."
@@ -63,7 +65,8 @@ def _build_site(name: str, seed: int, settings: dict[str, Any]) -> Site:
         settings["bs_ports"] = AntennaArray(*read_ports(settings["bs_ports"]))
     for side in settings.keys() & {"rx", "tx"}:
         settings[side] = parse_array_shape(settings[side], side)
-    return SITES[name](seed=seed, **settings)
+    reals = {key: float(value) for key, value in settings.items() if known[key] is float}
+    return SITES[name](seed=seed, **(settings | reals))
 
 
 def _with_heights(positions: np.ndarray, height: float) -> np.ndarray:

@@ -1,6 +1,7 @@
 """What the built-in sites share."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -51,7 +52,7 @@ class Site(ABC):
 
     @abstractmethod
     def place_users(
-        self, count: int, ring: tuple[float, ...] | None, rng: np.random.Generator
+        self, count: int, ring: Sequence[float] | None, rng: np.random.Generator
     ) -> Float[np.ndarray, "users 3"]:
         """Where a measurement campaign would put `count` users."""
 

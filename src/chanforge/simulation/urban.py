@@ -1,5 +1,6 @@
 """An urban macro cell in line of sight: a direct path and clusters that drift with position."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -27,12 +28,12 @@ RAYS = 3
 
 SHADOWING_DB = 4.0
 K_FACTOR_SPREAD_DB = 5.0
-CLUSTER_SHADOWING_DB = 4.0
+CLUSTER_SHADOWING_DB = 6.0
 CROSS_POLARISATION_DB = 9.0
 DELAY_SPREAD_S = 100e-9
 # Clusters about the direct path, and rays about their cluster, as (azimuth, elevation) at the
 # base station and then at the user. The clusters' spreads are medians, which vary over the site.
-CLUSTER_SPREADS = np.radians([9.0, 3.0, 70.0, 12.0], dtype=np.float32)
+CLUSTER_SPREADS = np.radians([14.0, 5.0, 90.0, 12.0], dtype=np.float32)
 RAY_SPREADS = np.radians([1.5, 1.0, 8.0, 4.0], dtype=np.float32)
 USER_SLANT = np.radians(20.0, dtype=np.float32)
 
@@ -84,7 +85,7 @@ class UrbanSite(Site):
         return {"rx_shape": self.rx, "tx_shape": tx, "bs_position": BS_POSITION.copy()}
 
     def place_users(
-        self, count: int, ring: tuple[float, ...] | None, rng: np.random.Generator
+        self, count: int, ring: Sequence[float] | None, rng: np.random.Generator
     ) -> Float[np.ndarray, "users 3"]:
         inner, outer = ring or DISC
         if not 0 <= inner < outer < np.inf:

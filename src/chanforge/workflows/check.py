@@ -27,7 +27,7 @@ from chanforge.workflows.evaluate import measured_rows
 logger = logging.getLogger(__name__)
 
 BASELINES = ("paths", "gmm", "nearest", "noise")
-SHORT_STEPS = 800
+SHORT_STEPS = 600
 FEWEST_TO_CHECK = 30
 # In standard deviations. The best of 15 tests passes it by chance under once in a hundred.
 POSITION_EVIDENCE = 3.5

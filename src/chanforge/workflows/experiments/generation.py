@@ -1,11 +1,13 @@
 """How each experiment of the paper's Section IV, and its Table I, is run."""
 
+from dataclasses import is_dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 from torch import nn
 
+from chanforge.generators.interface import Generator
 from chanforge.generators.model import Model
 from chanforge.metrics.beams import peak_beams, peak_cdf, peak_offsets
 from chanforge.metrics.comparison import Comparison
@@ -43,7 +45,7 @@ def peak_match(study: Study, experiment: Experiment) -> Outcome:
     """The CDF of the distance between generated and true peaks, with the figures of `evaluate`."""
     (region,) = experiment.regions
     split = study.splits[region]
-    numbers = {}
+    numbers: dict[str, dict[str, Any]] = {}
     for method in experiment.methods:
         comparison = Comparison(study.generated(method, split), split.tested)
         figures = comparison.figures(split.measured).generated
@@ -68,7 +70,7 @@ def costs(study: Study, experiment: Experiment) -> Outcome:
         model, fitting = study.model(method, measured)
         count, sampling = _time_sampling(model, tested.require_positions())
         numbers[method] = {
-            "parameters": _parameters(model),
+            "parameters": _parameters(model.generator),
             "fit_seconds": fitting["seconds"],
             "fit_cpu_seconds": fitting["cpu_seconds"],
             "channels_per_second": count / sampling["seconds"],
@@ -102,6 +104,10 @@ def _time_sampling(model: Model, positions: np.ndarray) -> tuple[int, dict[str, 
         count *= 4
 
 
-def _parameters(model: Model) -> int:
-    networks = [part for part in vars(model.generator).values() if isinstance(part, nn.Module)]
-    return sum(weights.numel() for network in networks for weights in network.parameters())
+def _parameters(part: Any) -> int:
+    """The weights of the networks in a generator, or in the records that it is made of."""
+    if isinstance(part, nn.Module):
+        return sum(weights.numel() for weights in part.parameters())
+    if isinstance(part, Generator) or is_dataclass(part):
+        return sum(map(_parameters, vars(part).values()))
+    return 0

@@ -50,15 +50,20 @@ class Data:
             pool, others = _near_and_far(pool)
         else:
             others = pool[measured:]
-        others.require_positions()
-        others = others[np.flatnonzero(others.has_path)[:tested]]
+        # A test set may hold the measurements too, as the whole of which they are a part.
+        unseen = ~np.isin(_places(others), _places(pool[:measured]))
+        others = others[np.flatnonzero(others.has_path & unseen)[:tested]]
         if len(pool) < measured or len(others) < FEWEST_USERS:
             raise InputError(
                 f"{pool.source}: the test {region} the measured area needs {measured} users to "
-                f"learn from and {FEWEST_USERS} others with a path, and has {len(pool)} and "
-                f"{len(others)}. Lower --measured-users, or give a test set."
+                f"learn from and {FEWEST_USERS} with a path who weren't also measured, and has "
+                f"{len(pool)} and {len(others)}. Lower --measured-users, or give a test set."
             )
         return Split(pool[:measured], others)
+
+
+def _places(channel_set: ChannelSet) -> np.ndarray:
+    return channel_set.require_positions()[:, :2] @ np.array([1, 1j])
 
 
 def _near_and_far(pool: ChannelSet) -> tuple[ChannelSet, ChannelSet]:

@@ -1,0 +1,180 @@
+import numpy as np
+import pytest
+
+import chanforge
+from chanforge import InputError, simulate
+from chanforge.radio.arrays import SPEED_OF_LIGHT, AntennaArray, array_axes, steering_vectors
+from chanforge.simulation.fields import RandomFields
+
+
+def similarity(first, second):
+    first, second = (np.reshape(h, (len(h), -1)).astype(complex) for h in (first, second))
+    return np.abs(np.vecdot(first, second)) ** 2 / (
+        np.vecdot(first, first).real * np.vecdot(second, second).real
+    )
+
+
+def assert_same(first, second):
+    np.testing.assert_allclose(first, second, atol=1e-4 * np.abs(second).max())
+
+
+@pytest.mark.parametrize("site", ["urban", "ceiling"])
+def test_the_channel_is_a_function_of_the_seed_and_the_position_alone(site):
+    users = simulate(700, site=site, seed=3)
+    assert_same(
+        simulate(at=users.positions[::-7], site=site, seed=3).channels, users.channels[::-7]
+    )
+    other = simulate(at=users.positions, site=site, seed=4)
+    assert similarity(other.channels, users.channels).mean() < 0.3
+    assert not users.synthetic.any()
+
+
+def test_more_users_extend_fewer_and_another_users_seed_moves_them():
+    few = simulate(20).positions
+    np.testing.assert_array_equal(simulate(50).positions[:20], few)
+    assert not np.isin(simulate(20, users_seed=1).positions, few).any()
+
+
+def test_users_fill_the_ring_evenly():
+    radii = np.hypot(*simulate(4000, ring=(100, 200), tx=1, rx=1).positions[:, :2].T)
+    assert 100 <= radii.min() < radii.max() <= 200
+    assert (radii < 150).mean() == pytest.approx((150**2 - 100**2) / (200**2 - 100**2), abs=0.03)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_direct_path_arrives_where_the_geometry_says(seed):
+    rng = np.random.default_rng(seed)
+    bearing, tilt, roll = rng.uniform(-60, 60, 3)
+    spacing = rng.uniform(0.3, 0.9)
+    users = simulate(
+        30, tx="4x4", rx=1, bearing=bearing, tilt=tilt, roll=roll, spacing=spacing, k_factor_db=70
+    )
+    sight = users.positions - users.bs_position
+    sight = sight / np.linalg.norm(sight, axis=1, keepdims=True)
+    local = sight @ array_axes(*np.radians([bearing, tilt, roll]))
+    expected = steering_vectors(AntennaArray.uniform((4, 4), spacing), local)
+    assert similarity(users.channels, expected).min() > 0.999
+
+
+def test_gain_follows_the_urban_macro_path_loss():
+    excess = []
+    for seed in range(12):
+        users = simulate(150, ring=(10, 400), seed=seed, rx=2, tx=8)
+        distances = np.linalg.norm(users.positions - users.bs_position, axis=1)
+        loss = 28 + 22 * np.log10(distances) + 20 * np.log10(28)
+        excess.append(10 * np.log10(users.power / 16) + loss)
+    assert -2.5 < np.mean(excess) < 0.5
+    assert 3.5 < np.std(excess) < 6
+
+
+def test_beams_change_more_with_distance():
+    users = simulate(400)
+
+    def change(metres):
+        moved = simulate(at=users.positions + np.array([metres, 0, 0]))
+        beams = (np.linalg.norm(np.fft.fft(s.channels), axis=1) for s in (users, moved))
+        return 1 - similarity(*beams).mean()
+
+    assert change(1e-5) < 1e-3 < change(0.5) < change(5) < change(50)
+
+
+def test_users_face_every_way():
+    channels = simulate(
+        at=simulate(1000, ring=(1, 2)).positions + np.array([80, 0, 0]), k_factor_db=70
+    ).channels
+    sines = np.angle(channels[:, 1, 0] / channels[:, 0, 0]) / np.pi
+    assert sines.mean() == pytest.approx(0, abs=0.08)
+    assert np.mean(sines**2) == pytest.approx(0.5 * 80**2 / (80**2 + 23.4**2), abs=0.05)
+
+
+def test_ports_in_any_order_are_the_same_antennas(tmp_path):
+    order = np.random.default_rng(0).permutation(8)
+    np.savetxt(
+        tmp_path / "ports.csv", AntennaArray.uniform((2, 4)).coordinates[order], delimiter=","
+    )
+    shuffled = simulate(20, bs_ports=tmp_path / "ports.csv")
+    assert_same(shuffled.channels, simulate(20, tx=(2, 4)).channels[..., order])
+
+
+def test_two_polarisations_share_their_directions_and_not_their_fading():
+    ports = AntennaArray(
+        np.tile(AntennaArray.uniform((16,)).coordinates, (2, 1)), np.arange(32) // 16
+    )
+    direct, scattered = (simulate(200, bs_ports=ports, k_factor_db=k).channels for k in (70, -70))
+    assert np.median(similarity(direct[..., :16], direct[..., 16:])) > 0.999
+    assert np.median(similarity(scattered[..., :16], scattered[..., 16:])) < 0.8
+
+
+@pytest.mark.parametrize("site", ["urban", "ceiling"])
+def test_the_carrier_is_the_centre_subcarrier_and_delays_are_positive(site):
+    wide = simulate(50, site=site, subcarriers=32, subcarrier_spacing_hz=0.5e6)
+    assert wide.subcarrier_offsets_hz[[0, 16]].tolist() == [-8e6, 0]
+    assert_same(wide.channels[..., 16], simulate(50, site=site).channels)
+    turn = np.angle(np.vecdot(wide.channels[..., :-1], wide.channels[..., 1:]).sum())
+    assert 5e-9 < -turn / (2 * np.pi * 0.5e6) < 300e-9
+
+
+def test_the_ceiling_is_measured_finely_enough_to_interpolate():
+    users = simulate(400, site="ceiling")
+    wavelength = SPEED_OF_LIGHT / users.carrier_hz
+    assert users.channels.shape == (400, 1, 40)
+    steps = np.linalg.norm(np.diff(users.positions, axis=0), axis=1)
+    np.testing.assert_allclose(steps, 0.2 * wavelength)
+    near, far = (
+        simulate(at=users.positions + np.array([share * wavelength, 0, 0]), site="ceiling")
+        for share in (0.1, 5)
+    )
+    assert similarity(near.channels, users.channels).mean() > 0.8
+    assert similarity(far.channels, users.channels).mean() < 0.15
+
+
+def test_a_long_scan_stays_in_the_room():
+    positions = simulate(60_000, site="ceiling", antennas=1).positions
+    assert (positions > 0).all()
+    assert (positions < [8, 6, 3]).all()
+
+
+def test_fields_have_unit_variance_and_the_stated_correlation():
+    fields = RandomFields((4000,), 10.0, np.random.default_rng(0))
+    here, there = fields(np.array([[3.0, 4, 0], [9, 12, 0]]))
+    assert here.std() == pytest.approx(1, abs=0.05)
+    assert np.mean(here * there) == pytest.approx(np.exp(-1), abs=0.05)
+
+
+def test_positions_without_heights_get_the_usual_one():
+    assert simulate(at=[[30, 40]]).positions.tolist() == [[30, 40, 1.5]]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({}, "either a count"),
+        ({"count": 0}, "count of 1 or more"),
+        ({"count": 5, "at": [[1, 2, 3]]}, "either a count"),
+        ({"at": [[1, np.nan, 3]]}, "NaN"),
+        ({"at": [[1, 2, 3, 4]]}, "shape"),
+        ({"count": 10**12}, "limit is 8 GiB"),
+        ({"count": 5, "ring": (200, 100)}, "ring 200,100 is empty"),
+        ({"count": 5, "site": "moon"}, "urban, ceiling"),
+        ({"count": 5, "site": "ceiling", "tilt": 3}, "no setting tilt"),
+        ({"count": 5, "site": "ceiling", "ring": (1, 2)}, "no base station"),
+        ({"count": 5, "subcarriers": 0}, "subcarriers is 0"),
+        ({"count": 5, "tilt": np.inf}, "finite"),
+        ({"count": 5, "tx": "4x0"}, "not the shape"),
+        ({"count": 5, "tx": 8, "bs_ports": AntennaArray.uniform((8,))}, "Leave out tx"),
+    ],
+)
+def test_bad_requests_are_refused(arguments, message):
+    with pytest.raises(InputError, match=message):
+        simulate(**arguments)
+
+
+def test_the_command_writes_what_the_function_returns(cli, tmp_path):
+    out = tmp_path / "site.npz"
+    options = ["--tx", "2x4", "--tilt", 10, "--subcarriers", 4, "--ring", "50,60", "--seed", 2]
+    assert cli("simulate", "--count", 12, "--out", out, *options).status == 0
+    expected = simulate(12, tx=(2, 4), tilt=10, subcarriers=4, ring=(50, 60), seed=2)
+    written = chanforge.load(out)
+    np.testing.assert_array_equal(written.channels, expected.channels)
+    assert written.description() == expected.description()
+    assert "replace an input" in cli("simulate", "--at", out, "--out", out).err
