@@ -6,6 +6,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from chanforge.dataset.channel_set import ChannelSet as ChannelSet
     from chanforge.dataset.files import load as load
+    from chanforge.dataset.sionna import from_sionna_cfr as from_sionna_cfr
+    from chanforge.dataset.sionna import from_sionna_cir as from_sionna_cir
+    from chanforge.dataset.splitting import split as split
     from chanforge.errors import InputError as InputError
     from chanforge.generators.model import Model as Model
     from chanforge.generators.model import fit as fit
@@ -27,10 +30,13 @@ _HOMES = {
     "demo": "workflows.demo",
     "evaluate": "workflows.evaluate",
     "fit": "generators.model",
+    "from_sionna_cfr": "dataset.sionna",
+    "from_sionna_cir": "dataset.sionna",
     "load": "dataset.files",
     "load_model": "generators.model",
     "reproduce": "workflows.reproduce",
     "simulate": "simulation.simulator",
+    "split": "dataset.splitting",
 }
 
 __all__ = list(_HOMES)

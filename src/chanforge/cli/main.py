@@ -7,16 +7,20 @@ from typing import Annotated
 
 import typer
 
-from chanforge.cli import evidence, generate, simulate
+from chanforge.cli import data, evidence, generate, simulate
+from chanforge.cli.options import printable
 from chanforge.errors import InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
-# Commands, in the order that the help shows: app.command()(module.function)
+# In the order that the help shows.
 app.command()(generate.augment)
 app.command()(generate.fit)
 app.command()(generate.sample)
 app.command()(generate.predict)
+app.command()(data.inspect)
+app.command()(data.convert)
+app.command()(data.split)
 app.command()(evidence.evaluate)
 app.command()(evidence.check)
 app.command()(evidence.demo)
@@ -46,11 +50,6 @@ class _StandardError(logging.Handler):
         label = f"{record.levelname.capitalize()}: " if record.levelno > logging.INFO else ""
         # sys.stderr is looked up each time, as a progress bar swaps it to keep lines above itself.
         print(label + printable(record.getMessage()), file=sys.stderr)
-
-
-def printable(text: str) -> str:
-    """`text` with control characters spelled out, so that a name in a file can't drive a terminal."""
-    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -17,7 +17,7 @@ Device = Annotated[
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
 OutDomain = Annotated[
-    str, typer.Option(metavar="antenna|beamspace", help="The domain of the written channels.")
+    str, typer.Option(metavar="antenna|beamspace|paper", help="The domain of the written channels.")
 ]
 Normalise = Annotated[
     bool, typer.Option("--normalise", help="Divide each written channel by its largest magnitude.")
@@ -26,22 +26,27 @@ Normalise = Annotated[
 # The keywords of `chanforge.load` that the user gave.
 Reading = dict[str, Any]
 
-_FILES, _SCENARIOS = "Reading files", "Reading DeepMIMO scenarios"
+_FILES, _SCENARIOS = "Reading files", "Reading paths (DeepMIMO, quadriga-lib)"
 _READING_OPTIONS: dict[str, tuple[type, str | None, str, str]] = {
     "positions": (Path, "FILE", _FILES, "A table or array with the users' positions."),
     "axes": (str, "NAMES", _FILES, "The order of the axes, such as rx,tx,subcarriers,users."),
     "channels_name": (str, "NAME", _FILES, "The variable with the channels, or REAL,IMAG."),
     "positions_name": (str, "NAME", _FILES, "The variable with the positions."),
     "position_units": (str, "metres|latlon|lonlat", _FILES, "What unnamed coordinates are."),
-    "domain": (str, "antenna|beamspace", _FILES, "The domain of the channels in the file."),
+    "domain": (str, "antenna|beamspace|paper", _FILES, "The domain of the channels in the file."),
     "tx": (str, "ROWSxCOLUMNS", _FILES, "The transmit array, such as 32 or 4x4."),
     "rx": (str, "ROWSxCOLUMNS", _FILES, "The receive array, such as 4 or 2x2."),
     "bs_position": (str, "X,Y,Z", _FILES, "The base station, in the positions' coordinates."),
     "carrier_hz": (float, "HZ", _FILES, "The carrier frequency."),
-    "subcarrier_spacing_hz": (float, "HZ", _FILES, "The step between the file's subcarriers."),
+    "subcarrier_spacing_hz": (float, "HZ", _FILES, "The step between subcarriers."),
     "drop_invalid": (bool, None, _FILES, "Leave out rows with NaN or infinite values."),
     "bs": (int, "N", _SCENARIOS, "The base station, counting from 1. Default: the first."),
-    "subcarriers": (int, "N", _SCENARIOS, "Sum the paths at this many subcarriers."),
+    "subcarriers": (
+        str,
+        "N",
+        _SCENARIOS,
+        "How many about the carrier, or START:STOP:STEP from it.",
+    ),
     "tx_rotation": (str, "X,Y,Z", _SCENARIOS, "Degrees about x, y and z for the transmit array."),
     "rx_rotation": (str, "X,Y,Z", _SCENARIOS, "Degrees about x, y and z for the receive array."),
 }
@@ -75,6 +80,11 @@ def parse_numbers(text: str, option: str, example: str) -> tuple[float, ...]:
     if len(numbers) != len(example.split(",")):
         raise InputError(f"{option} is {text!r}. Give numbers, as in {option} {example}.")
     return numbers
+
+
+def printable(text: str) -> str:
+    """`text` with control characters spelled out, so that a file can't drive the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
 
 
 def print_json(result: dict[str, Any]) -> None:

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -188,9 +189,9 @@ class ChannelSet:
             normalise: divide each channel by its largest magnitude. The divisors are stored too,
                 so `load` returns the original channels.
         """
-        from chanforge.dataset.saving import save
+        from chanforge.dataset.saving import save_all
 
-        save(self, path, domain=domain, normalise=normalise)
+        save_all({Path(path): self}, domain=domain, normalise=normalise)
 
     @cached_property
     def _checked_positions(self) -> np.ndarray:

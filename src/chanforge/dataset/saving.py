@@ -1,6 +1,7 @@
 """Channel sets into files."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -25,17 +26,18 @@ def check_destination(
         raise InputError(f"{path}: the extension chooses the format. Use .npz, .mat or .h5.")
 
 
-def save(data: ChannelSet, path: PathLike, *, domain: str, normalise: bool) -> None:
-    check_destination(path, domain=domain)
-    with atomic_path(path) as partial:
-        write(data, partial, Path(path).suffix, domain=domain, normalise=normalise)
-
-
-def write(
-    data: ChannelSet, path: Path, suffix: str, *, domain: str = "antenna", normalise: bool = False
+def save_all(
+    outputs: Mapping[Path, ChannelSet], *, domain: str = "antenna", normalise: bool = False
 ) -> None:
-    """Write straight to `path`, in the format that `suffix` stands for."""
-    arrays = _variables(data, domain, normalise)
+    """Write each set to its path. None takes its place until all are written."""
+    with ExitStack() as stack:
+        for path, data in outputs.items():
+            check_destination(path, domain=domain)
+            partial = stack.enter_context(atomic_path(path))
+            _write(partial, path.suffix, _variables(data, domain, normalise))
+
+
+def _write(path: Path, suffix: str, arrays: dict[str, np.ndarray]) -> None:
     if suffix.lower() == ".npz":
         npy.write_npz(path, arrays)
         return

@@ -26,7 +26,10 @@ _UNITS = {"m|metres?|meters?": 1.0, "km": 1e3, "cm": 1e-2, "mm": 1e-3, "ft|feet"
 _OWN_NAMES = ("positions", "rx_positions")
 _PLACE = r"pos\w*|loc\w*|coord\w*|xyz?|latlon\w*|lonlat\w*"
 _STATION = "bs|tx|gnb|enb|ap|base|station"
-_OTHER = r"ants?|antennas?|elements?|array|ports?|vel\w*|speed|acc\w*|err\w*|std|orient\w*|rot\w*|angles?"
+_OTHER = (
+    r"ants?|antennas?|elements?|array|ports?|vel\w*|speed|acc\w*|err\w*|std|orient\w*|rot\w*"
+    r"|angles?"
+)
 
 
 @dataclass(frozen=True, eq=False)

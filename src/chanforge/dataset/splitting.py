@@ -1,0 +1,117 @@
+"""A small training set and a disjoint test set out of one set."""
+
+import logging
+
+import numpy as np
+from jaxtyping import Bool
+
+from chanforge.dataset.channel_set import ChannelSet
+from chanforge.dataset.validation import check_choice
+from chanforge.errors import InputError
+from chanforge.storage.inputs import naming
+
+logger = logging.getLogger(__name__)
+
+METHODS = ("random", "blocks", "distance")
+_BLOCKS_ACROSS = 8
+
+
+def split(
+    data: ChannelSet,
+    count: int = 100,
+    test_count: int | None = None,
+    *,
+    by: str = "random",
+    block_size: float | None = None,
+    radius: float | None = None,
+    with_path: bool = False,
+    seed: int = 0,
+) -> tuple[ChannelSet, ChannelSet]:
+    """A training set and a test set, each in random order, that share no user and no position.
+
+    Args:
+        count: users to train on.
+        test_count: users to test on. Default: all that may be.
+        by: "random"; "blocks" to train in some squares of the map and test in the others; or
+            "distance" to train within `radius` of the base station and test beyond it.
+        block_size: the side of a square in metres. Default: an eighth of the site.
+        radius: metres along the ground. Default: the users' median distance.
+        with_path: draw only users that have a path.
+    """
+    rng = np.random.default_rng(seed)
+    with naming(data.source):
+        _check_options(count, test_count, by, block_size, radius)
+        rows = rng.permutation(np.flatnonzero(data.has_path) if with_path else len(data))
+        if count >= len(rows):
+            raise InputError(
+                f"there are {len(rows):,} users{' with a path' * with_path}, so --count {count} "
+                "leaves none to test on. Lower it."
+            )
+        if by == "random":
+            trains = np.arange(len(rows)) < count
+        elif by == "blocks":
+            trains = _in_training_blocks(data.require_positions()[rows, :2], count, block_size, rng)
+        else:
+            trains = _within_radius(data, rows, radius)
+        train = _first(rows[trains], count, "training", "--count")
+        test = _first(_elsewhere(data, rows[~trains], train), test_count, "test", "--test-count")
+    return data[train], data[test]
+
+
+def _check_options(
+    count: int, test_count: int | None, by: str, block_size: float | None, radius: float | None
+) -> None:
+    check_choice(by, METHODS, "--by")
+    sizes = {"count": count, "test-count": test_count, "block-size": block_size, "radius": radius}
+    for name, size in sizes.items():
+        if size is not None and not 0 < size < np.inf:
+            raise InputError(f"--{name} is {size}. Give a number above zero.")
+    for name, method in (("block-size", "blocks"), ("radius", "distance")):
+        if sizes[name] is not None and by != method:
+            raise InputError(f"--{name} applies to --by {method}. Add that, or leave it out.")
+
+
+def _in_training_blocks(
+    ground: np.ndarray, count: int, size: float | None, rng: np.random.Generator
+) -> Bool[np.ndarray, " users"]:
+    """Blocks in random order, until they hold half of the users and no fewer than `count`."""
+    ground = ground - ground.min(0)
+    size = size or np.nextafter(ground.max() / _BLOCKS_ACROSS, np.inf)
+    cells, block = np.unique((ground // size) @ [1, 1j], return_inverse=True)
+    turn = rng.permutation(len(cells))[block]
+    last = np.searchsorted(np.cumsum(np.bincount(turn)), max(count, len(ground) // 2))
+    return turn <= min(last, len(cells) - 2)
+
+
+def _within_radius(
+    data: ChannelSet, rows: np.ndarray, radius: float | None
+) -> Bool[np.ndarray, " users"]:
+    ground = data.require_positions()[rows, :2]
+    if data.bs_position is None:
+        raise InputError("the base station's position isn't known. Give --bs-position X,Y,Z.")
+    distances = np.linalg.norm(ground - data.bs_position[:2], axis=1)
+    radius = radius or float(np.median(distances))
+    logger.info(
+        f"Training users lie within {radius:,.1f} m of the base station, test users beyond."
+    )
+    return distances <= radius
+
+
+def _elsewhere(data: ChannelSet, rows: np.ndarray, train: np.ndarray) -> np.ndarray:
+    """`rows` without repeats of a training position, which would flatter a test."""
+    if data.positions is None:
+        return rows
+    places = np.ascontiguousarray(data.positions + 0.0).view("V24").ravel()
+    repeats = np.isin(places[rows], places[train])
+    if repeats.any():
+        logger.info(f"Left out {repeats.sum():,} test users at the position of a training user.")
+    return rows[~repeats]
+
+
+def _first(rows: np.ndarray, count: int | None, side: str, option: str) -> np.ndarray:
+    if len(rows) < (count or 1):
+        raise InputError(
+            f"only {len(rows):,} users are left for the {side} set. Lower {option}, or change how "
+            "the site is divided with --by, --block-size or --radius."
+        )
+    return rows[:count]
