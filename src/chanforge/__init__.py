@@ -14,6 +14,10 @@ if TYPE_CHECKING:
     from chanforge.generators.model import fit as fit
     from chanforge.generators.model import load_model as load_model
     from chanforge.simulation.simulator import simulate as simulate
+    from chanforge.tasks.alignment import Aligner as Aligner
+    from chanforge.tasks.beam_prediction import BeamPredictor as BeamPredictor
+    from chanforge.tasks.compression import Compressor as Compressor
+    from chanforge.tasks.training import train_task as train_task
     from chanforge.workflows.augment import augment as augment
     from chanforge.workflows.check import check as check
     from chanforge.workflows.demo import demo as demo
@@ -22,7 +26,10 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that handling files never waits for torch.
 _HOMES = {
+    "Aligner": "tasks.alignment",
+    "BeamPredictor": "tasks.beam_prediction",
     "ChannelSet": "dataset.channel_set",
+    "Compressor": "tasks.compression",
     "InputError": "errors",
     "Model": "generators.model",
     "augment": "workflows.augment",
@@ -37,6 +44,7 @@ _HOMES = {
     "reproduce": "workflows.reproduce",
     "simulate": "simulation.simulator",
     "split": "dataset.splitting",
+    "train_task": "tasks.training",
 }
 
 __all__ = list(_HOMES)

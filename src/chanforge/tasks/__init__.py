@@ -1,0 +1,1 @@
+"""What people train on channels: CSI compression, beam alignment and beam prediction."""

@@ -1,0 +1,73 @@
+"""Checks of what users pass to the tasks, made before any long work."""
+
+import math
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+from scipy.spatial import KDTree
+
+from chanforge.checks import whole_number
+from chanforge.dataset.channel_set import ChannelSet
+from chanforge.errors import InputError
+from chanforge.metrics.comparison import require_same_layout
+from chanforge.metrics.users import Users
+
+# Far above the rounding of a file conversion, far below what tells two users apart.
+_SAME_CHANNEL = 1e-5
+
+
+def keep_bounded(settings: Any, **bounds: tuple[Any, ...]) -> None:
+    """Check the named fields of frozen `settings` that aren't None, and make them plain numbers.
+
+    Bounds are (least,) or (least, most). Where `least` is an int, the field must be whole.
+    """
+    for name, (least, *rest) in bounds.items():
+        value, most = getattr(settings, name), rest[0] if rest else math.inf
+        if value is None:
+            continue
+        if isinstance(least, int):
+            value = whole_number(name, value, least, most)
+        elif isinstance(value, Real) and least <= float(value) <= most and math.isfinite(value):
+            value = float(value)
+        else:
+            span = f"from {least:g} to {most:g}" if rest else f"of at least {least:g}"
+            raise InputError(f"{name} must be a number {span}, not {value!r}.")
+        object.__setattr__(settings, name, value)
+
+
+def require_same_arrays(first: ChannelSet, second: ChannelSet) -> None:
+    require_same_layout(first, second)
+    for side in ("rx", "tx"):
+        shapes = [getattr(channel_set, f"{side}_shape") for channel_set in (first, second)]
+        # A panel of one row is a line.
+        if len({tuple(n for n in shape if n > 1) for shape in shapes}) > 1:
+            ours, theirs = ("x".join(map(str, shape)) for shape in shapes)
+            raise InputError(
+                f"{first.source} has the {side} array {ours}, and {second.source} has {theirs}. "
+                f"Use sets with the same arrays; if they are the same, name it with --{side}."
+            )
+
+
+def require_no_overlap(seen: Users, judged: Users) -> None:
+    train, test = seen.channel_set, judged.channel_set
+    # Repeated rows would unbalance the tree.
+    tree = KDTree(np.unique(_fingerprints(seen), axis=0))
+    distances, _ = tree.query(_fingerprints(judged), distance_upper_bound=_SAME_CHANNEL)
+    if len(repeated := judged.rows[np.isfinite(distances)]):
+        raise InputError(
+            f"{test.source} overlaps {train.source}: {len(repeated):,} of its {len(judged):,} "
+            f"channels with a path are in both, the first in row {repeated[0]} (from 0). Set the "
+            "test users aside before augmenting or training."
+        )
+
+
+def _fingerprints(users: Users) -> Float[np.ndarray, "users 8"]:
+    """A few numbers for each channel, which agree only if its gain, shape and phase do."""
+
+    def project(shapes: np.ndarray) -> np.ndarray:
+        parts = shapes.reshape(len(shapes), -1).view(np.float64)
+        return parts @ np.random.default_rng(0).standard_normal((parts.shape[1], 7))
+
+    return np.column_stack([users.map_shapes(project), users.gain_db() / 10])

@@ -1,0 +1,204 @@
+"""CSI compression: the user sends a short code word, and the base station rebuilds the channel."""
+
+import logging
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from jaxtyping import Complex, Float
+from torch import Tensor
+
+from chanforge.errors import InputError
+from chanforge.metrics.users import Users
+from chanforge.radio.beamspace import from_beamspace, to_beamspace
+from chanforge.tasks.checks import keep_bounded
+from chanforge.tasks.crnet import CRNet
+from chanforge.tasks.model import Figures, TaskModel, decibels, draw_rows
+from chanforge.training.loop import TrainingSettings, train
+
+logger = logging.getLogger(__name__)
+
+NARROWBAND_STEPS, WIDEBAND_STEPS = 8_000, 5_000
+PUBLISHED_BATCH, SMALLEST_BATCH = 200, 16
+MOST_WEIGHTS = 2**28
+VALIDATION_SHARE = 0.1
+# Entries of all the channels in one batch, and in the sample that settles the normalisations.
+_BATCH_ENTRIES, _SETTLING_ENTRIES = 25_600, 2**20
+
+
+@dataclass(frozen=True)
+class CompressionSettings:
+    """
+    Attributes:
+        ratio: real numbers in a channel for each one in its code word.
+        bits: for each number of the code word. By default they aren't quantised.
+        runs: train this often, and keep the run that does best on a tenth of the training set.
+        random_phase: turn each training channel by a fresh common phase whenever it is drawn.
+        steps, batch: by default, 8,000 of 200, and fewer for large channels.
+    """
+
+    ratio: float = 8.0
+    bits: int | None = None
+    runs: int = 1
+    random_phase: bool = False
+    steps: int | None = None
+    batch: int | None = None
+    bs_side: str | None = None
+
+    def __post_init__(self) -> None:
+        keep_bounded(self, ratio=(1.0,), bits=(1, 16), runs=(1, 100), steps=(1,), batch=(2, 2**14))
+        object.__setattr__(self, "random_phase", bool(self.random_phase))
+
+
+class Compressor(TaskModel):
+    """CRNet on beamspace channels, each divided by its largest magnitude.
+
+    Wideband channels are taken to the delay domain too, and compressed whole.
+    """
+
+    task = "compression"
+    Settings = CompressionSettings
+
+    @property
+    def code_length(self) -> int:
+        return int(2 * self.layout.channels.size / self.settings.ratio)
+
+    def encode(self, channels: Any) -> np.ndarray:
+        """The code words (users, code_length) of a `ChannelSet` or an array of channels.
+
+        They are float32 or, with `bits`, whole numbers below 2 ** bits. The gain isn't in them.
+        """
+        images = self._images(self._all_users(channels).channel_set.channels)
+        codes = self._in_batches(self.network.encode, _planes(images))
+        return codes if self.settings.bits is None else codes.astype(np.uint16)
+
+    def decode(self, codes: Any) -> Complex[np.ndarray, "users rx tx *subcarriers"]:
+        """Antenna-domain channels, at the scale where the strongest beam had magnitude one."""
+        codes = self._tensor(self._as_rows(codes, "code words", self.code_length))
+        planes = 2 * self._in_batches(self.network.decode, codes) - 1
+        return self._channels(planes[:, 0] + 1j * planes[:, 1])
+
+    def _completed(self, settings: CompressionSettings) -> CompressionSettings:
+        entries = self.layout.channels.size
+        if settings.ratio > 2 * entries:
+            raise InputError(
+                f"A ratio of {settings.ratio:g} leaves no code word: a channel has only "
+                f"{2 * entries:,} real numbers. Give a ratio of at most {2 * entries:,}."
+            )
+        if (weights := 2 * (2 * entries) ** 2 / settings.ratio) > MOST_WEIGHTS:
+            raise InputError(
+                f"Channels of {entries:,} entries at a ratio of {settings.ratio:g} need "
+                f"{weights:,.0f} weights, and the limit is {MOST_WEIGHTS:,}. Raise the ratio, or "
+                "keep fewer subcarriers."
+            )
+        steps = WIDEBAND_STEPS if self.view.wideband else NARROWBAND_STEPS
+        batch = min(PUBLISHED_BATCH, max(SMALLEST_BATCH, _BATCH_ENTRIES // entries))
+        return replace(settings, steps=settings.steps or steps, batch=settings.batch or batch)
+
+    def _build(self) -> CRNet:
+        columns = math.prod(self.view.bs_shape)
+        rows = self.layout.channels.size // columns
+        return CRNet(rows, columns, self.code_length, self.settings.bits)
+
+    def _train(self, users: Users, seed: int) -> None:
+        # Freeing one large block makes glibc keep the memory of each step for the next, and
+        # not fault it in again: a fifth of the time.
+        np.empty(31 * 2**20, np.uint8)
+        users = users[np.random.default_rng(seed).permutation(len(users))]
+        runs = self.settings.runs
+        held = math.ceil(VALIDATION_SHARE * len(users)) if runs > 1 else 0
+        images = self._images(users.channel_set.channels[users.rows[held:]])
+        networks, errors = [], []
+        for run in range(runs):
+            run_seed = int(np.random.default_rng([seed, run]).integers(2**32))
+            self._start_afresh(run_seed)
+            self._train_once(images, run_seed)
+            networks.append(self.network)
+            if held:
+                errors.append(decibels(self._errors(users[:held])[0].mean()))
+                logger.info(f"Run {run + 1} of {runs}: NMSE {errors[-1]:.2f} dB in validation.")
+        self.network = networks[np.argmin(errors) if held else 0]
+
+    def _train_once(self, images: Complex[Tensor, "users rows columns"], seed: int) -> None:
+        def draw(count: int, random: torch.Generator) -> Tensor:
+            batch = images[draw_rows(len(images), count, random)]
+            if self.settings.random_phase:
+                turns = torch.rand(count, 1, 1, generator=random, device=self.device)
+                batch = batch * torch.exp(2j * torch.pi * turns)
+            return _planes(batch)
+
+        def batch_loss(random: torch.Generator) -> Tensor:
+            planes = draw(self.settings.batch, random)
+            return torch.nn.functional.mse_loss(self.network(planes), planes)
+
+        schedule = TrainingSettings(self.settings.steps, learning_rate=2e-3, final_rate=5e-5)
+        train(self.network, batch_loss, schedule, seed, "Training CRNet")
+        count = min(_SETTLING_ENTRIES // images[0].numel() + 1, 4 * len(images))
+        self.network.settle(draw(count, self._random(seed)))
+
+    def _score(self, users: Users, random: torch.Generator) -> Figures:
+        errors, similarities = self._errors(users)
+        bits = self.settings.bits
+        return {
+            "nmse_db": float(decibels(errors.mean())),
+            "sgcs": float(similarities.mean()),
+            "ratio": 2 * self.layout.channels.size / self.code_length,
+            "code_length": self.code_length,
+            "payload_bits": self.code_length * (bits or 32),
+        }
+
+    def _errors(self, users: Users) -> tuple[np.ndarray, ...]:
+        """Each user's squared error over its channel's power, and its SGCS."""
+        parts = []
+        for start in range(0, len(users), step := 16 * self.settings.batch):
+            channels = users.channel_set.channels[users.rows[start : start + step]]
+            truth = self._channels(self._images(channels).cpu().numpy())
+            rebuilt = self.decode(self.encode(channels))
+            error, power = (
+                (np.abs(x) ** 2).reshape(len(x), -1).sum(1) for x in (rebuilt - truth, truth)
+            )
+            pair = [self._oriented(x)[..., users.view.tones] for x in (truth, rebuilt)]
+            parts.append((error / power, eigenvector_similarity(*pair)))
+        return tuple(map(np.concatenate, zip(*parts, strict=True)))
+
+    def _oriented(self, channels: np.ndarray) -> Complex[np.ndarray, "users user bs tones"]:
+        channels = channels.reshape(*channels.shape[:3], -1)
+        return channels.swapaxes(1, 2) if self.view.uplink else channels
+
+    def _images(self, channels: np.ndarray) -> Complex[Tensor, "users rows columns"]:
+        """A column for each base-station beam, and a row for each user beam and delay."""
+        beams = to_beamspace(self._oriented(channels), self.view.user_shape, self.view.bs_shape)
+        taps = np.fft.fftshift(np.fft.ifft(beams, norm="ortho"), -1)
+        images = taps.swapaxes(2, 3).reshape(len(taps), -1, taps.shape[2])
+        peaks = np.abs(images).max((1, 2), keepdims=True)
+        return self._tensor(images / np.where(peaks > 0, peaks, 1))
+
+    def _channels(self, images: np.ndarray) -> np.ndarray:
+        """The inverse of `_images`, but for each channel's scale."""
+        taps = images.reshape(len(images), math.prod(self.view.user_shape), -1, images.shape[2])
+        beams = np.fft.fft(np.fft.ifftshift(taps.swapaxes(2, 3), -1), norm="ortho")
+        channels = from_beamspace(beams, self.view.user_shape, self.view.bs_shape)
+        return self._oriented(channels).reshape(-1, *self.layout.channels.shape[1:])
+
+    @torch.no_grad()
+    def _in_batches(self, function: Callable[[Tensor], Tensor], rows: Tensor) -> np.ndarray:
+        return torch.cat([function(part) for part in rows.split(self.settings.batch)]).cpu().numpy()
+
+
+def eigenvector_similarity(
+    first: Complex[np.ndarray, "users user bs tones"],
+    second: Complex[np.ndarray, "users user bs tones"],
+) -> Float[np.ndarray, " users"]:
+    """SGCS: the squared cosine between dominant eigenvectors of HᴴH, as the mean over tones."""
+    ours, theirs = (
+        np.linalg.svd(np.moveaxis(channels, 3, 1), full_matrices=False).Vh[:, :, 0]
+        for channels in (first, second)
+    )
+    return (np.abs(np.vecdot(ours, theirs)) ** 2).mean(1)
+
+
+def _planes(images: Complex[Tensor, "users rows columns"]) -> Float[Tensor, "users 2 rows columns"]:
+    return torch.stack([images.real, images.imag], 1) / 2 + 0.5

@@ -1,0 +1,198 @@
+"""What the trained models of all tasks share: fitting, scoring and their files."""
+
+import logging
+from abc import ABC, abstractmethod
+from dataclasses import fields
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from chanforge.checks import checked_seed
+from chanforge.dataset.channel_set import ChannelSet
+from chanforge.errors import InputError
+from chanforge.metrics.comparison import require_same_layout
+from chanforge.metrics.users import Users, View
+from chanforge.storage.atomic import PathLike
+from chanforge.storage.model_file import State, read_model, write_model
+from chanforge.tasks.checks import require_no_overlap, require_same_arrays
+from chanforge.training.devices import choose_device
+from chanforge.training.randomness import seeded_weights
+from chanforge.training.weights import export_weights, import_weights
+
+logger = logging.getLogger(__name__)
+
+FEWEST_USERS = 10
+
+Figures = dict[str, Any]
+
+
+class TaskModel(ABC):
+    """A network trained for one task on one layout of arrays.
+
+    Attributes:
+        settings: those of the training, with every default filled in.
+        layout: one dummy user with the arrays and subcarriers that the model takes.
+    """
+
+    task: ClassVar[str]
+    Settings: ClassVar[type]
+
+    def __init__(self, settings: Any, layout: ChannelSet, device: torch.device, seed: int) -> None:
+        self.layout, self.device = layout, device
+        self.view = View.of(layout, settings.bs_side)
+        self.settings = self._completed(settings)
+        self._start_afresh(seed)
+
+    def __repr__(self) -> str:
+        shape = "×".join(map(str, self.layout.channels.shape[1:]))
+        return f"<{type(self).__name__} for {shape} channels>"
+
+    @classmethod
+    def fit(
+        cls,
+        train: ChannelSet,
+        *,
+        held_out: ChannelSet | None = None,
+        seed: Any = 0,
+        device: str | None = None,
+        **settings: Any,
+    ) -> Any:
+        """Train on the users of `train` that have a path. A setting of None keeps its default.
+
+        `held_out` is only checked, so that a test set that won't do is refused before training.
+        """
+        known = [setting.name for setting in fields(cls.Settings)]
+        if unknown := settings.keys() - known:
+            raise InputError(
+                f"The task {cls.task} has no setting {min(unknown)!r}. "
+                f"Its settings: {', '.join(known)}."
+            )
+        chosen = cls.Settings(**{name: v for name, v in settings.items() if v is not None})
+        seed = checked_seed(seed)
+        layout = _layout(train.channels.shape[1:], train.description())
+        model = cls(chosen, layout, choose_device(device), seed)
+        users = model._users(train, FEWEST_USERS)
+        if held_out is not None:
+            require_same_arrays(train, held_out)
+            require_no_overlap(users, model._users(held_out, 1))
+        logger.info(
+            f"Training for {model.settings.steps:,} steps on the {len(users):,} users of "
+            f"{train.source} that have a path, {train.synthetic[users.rows].sum():,} of them "
+            "generated."
+        )
+        model._train(users, seed)
+        return model
+
+    def score(self, test: ChannelSet, *, seed: Any = 0) -> Figures:
+        """The task's figures on the users of `test` that have a path. `seed` draws any noise."""
+        require_same_arrays(self.layout, test)
+        users = self._users(test, 1)
+        if generated := test.synthetic[users.rows].sum():
+            logger.warning(
+                f"{test.source}: {generated:,} of the {len(users):,} tested users are generated. "
+                "Only measured users show how the model does on the real site."
+            )
+        with torch.no_grad():
+            figures = self._score(users, self._random(seed))
+        return figures | {"steps": self.settings.steps, "test_users": len(users)}
+
+    def save(self, path: PathLike) -> None:
+        """Write the model as one safetensors file."""
+        settings = vars(self.settings)
+        arrays = {k: v.view(np.float32) for k, v in settings.items() if isinstance(v, np.ndarray)}
+        header = {
+            "task": self.task,
+            "channel_shape": self.layout.channels.shape[1:],
+            "description": self.layout.description(),
+        }
+        state = State(header).with_parts(
+            settings=State({k: v for k, v in settings.items() if k not in arrays}, arrays),
+            network=State(arrays=export_weights(self.network)),
+        )
+        write_model(path, state)
+
+    @classmethod
+    def load(cls, path: PathLike, *, device: str | None = None) -> Any:
+        """The model that `save` or `chanforge task ... --out` wrote to `path`."""
+        state = read_model(path)
+        if (task := state.settings.get("task")) != cls.task:
+            kind = "not a task's model" if task is None else f"a model for {task}"
+            raise InputError(
+                f"{path}: this is {kind}. Make one with `chanforge task {cls.task} --out MODEL`."
+            )
+        stored = state.part("settings")
+        arrays = {name: array.view(np.complex64) for name, array in stored.arrays.items()}
+        layout = _layout(state.settings["channel_shape"], state.settings["description"])
+        model = cls(cls.Settings(**stored.settings, **arrays), layout, choose_device(device), 0)
+        import_weights(model.network, state.part("network").arrays)
+        return model
+
+    def _start_afresh(self, seed: int) -> None:
+        with seeded_weights(seed):
+            self.network: Any = self._build().to(self.device)
+
+    def _users(self, channel_set: ChannelSet, fewest: int) -> Users:
+        if (count := channel_set.has_path.sum()) >= fewest:
+            users = Users.with_path(channel_set, View.of(channel_set, self.settings.bs_side))
+            if (count := len(users)) >= fewest:
+                return users
+        raise InputError(
+            f"{channel_set.source}: {count} of the {len(channel_set):,} users have a path, and "
+            f"this needs at least {fewest}. Add users that have one."
+        )
+
+    def _all_users(self, channels: Any) -> Users:
+        """Every row of a `ChannelSet`, or of a plain array of channels."""
+        if not isinstance(channels, ChannelSet):
+            require_same_layout(ChannelSet(channels), self.layout)
+            channels = ChannelSet(channels, **self.layout.description())
+        require_same_arrays(self.layout, channels)
+        view = View.of(channels, self.settings.bs_side) if channels.has_path.any() else self.view
+        return Users(channels, view, np.arange(len(channels)))
+
+    def _as_rows(self, values: Any, name: str, width: int) -> np.ndarray:
+        """`values` as finite numbers, `width` of them for each user."""
+        try:
+            rows = np.array(values, np.float64, ndmin=2)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"The {name} must be an array of numbers ({error}).") from error
+        if rows.shape[1:] != (width,) or not len(rows) or not np.isfinite(rows).all():
+            raise InputError(
+                f"The {name} have shape {rows.shape}. Give {width} finite numbers for each user."
+            )
+        return rows
+
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        single = np.complex64 if np.iscomplexobj(array) else np.float32
+        return torch.from_numpy(np.ascontiguousarray(array, single)).to(self.device)
+
+    def _random(self, seed: Any) -> torch.Generator:
+        return torch.Generator(self.device).manual_seed(checked_seed(seed))
+
+    @abstractmethod
+    def _completed(self, settings: Any) -> Any:
+        """`settings`, checked against the layout and with the defaults that depend on it."""
+
+    @abstractmethod
+    def _build(self) -> nn.Module: ...
+
+    @abstractmethod
+    def _train(self, users: Users, seed: int) -> None: ...
+
+    @abstractmethod
+    def _score(self, users: Users, random: torch.Generator) -> Figures: ...
+
+
+def draw_rows(count: int, batch: int, random: torch.Generator) -> Tensor:
+    return torch.randint(count, (batch,), generator=random, device=random.device)
+
+
+def decibels(powers: Any) -> Any:
+    """10·log₁₀, finite even at zero."""
+    return 10 * np.log10(np.maximum(powers, 1e-300, dtype=np.float64))
+
+
+def _layout(channel_shape: Any, description: dict[str, Any]) -> ChannelSet:
+    return ChannelSet(np.ones((1, *channel_shape), np.complex64), source="The model", **description)

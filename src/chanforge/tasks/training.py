@@ -1,0 +1,43 @@
+"""`chanforge.train_task`: train for a task on one set, and score on another."""
+
+from typing import Any, NamedTuple
+
+from chanforge.checks import check_choice
+from chanforge.dataset.channel_set import ChannelSet
+from chanforge.tasks.alignment import Aligner
+from chanforge.tasks.beam_prediction import BeamPredictor
+from chanforge.tasks.compression import Compressor
+from chanforge.tasks.model import Figures, TaskModel
+
+TASKS: dict[str, type[TaskModel]] = {
+    model.task: model for model in (Compressor, Aligner, BeamPredictor)
+}
+
+
+class TaskResult(NamedTuple):
+    """The trained model, and its figures on the test set."""
+
+    model: Any
+    figures: Figures
+
+
+def train_task(
+    task: str,
+    train: ChannelSet,
+    test: ChannelSet,
+    *,
+    seed: Any = 0,
+    device: str | None = None,
+    **settings: Any,
+) -> TaskResult:
+    """Train on `train`, and score once on `test`, which has no say in the model.
+
+    Args:
+        task: "compression", "alignment" or "beam-prediction".
+        train, test: sets with the same arrays and no channel in common. Users with no path are
+            left out of both.
+        settings: the task's own (see docs/tasks.md). None stands for the default.
+    """
+    check_choice("task", task, TASKS)
+    model = TASKS[task].fit(train, held_out=test, seed=seed, device=device, **settings)
+    return TaskResult(model, model.score(test, seed=seed))
