@@ -102,7 +102,7 @@ def demo(
 
 @options.reads_channels
 def reproduce(
-    experiment: Annotated[str, typer.Argument(help="figure-5, figure-6, figure-7 or table-1.")],
+    experiment: Annotated[str, typer.Argument(help="figure-5, -6, -7, -9, -11 or table-1.")],
     out: Folder,
     reading: Reading,
     size: Annotated[

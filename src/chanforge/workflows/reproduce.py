@@ -68,6 +68,9 @@ def reproduce(
         for region in described.regions
     }
     methods = {method: full_settings(method, chosen, steps) for method in described.methods}
+    task = dict(chosen.task)
+    if task and steps is not None:
+        task["settings"] = task["settings"] | {"steps": whole_number("The number of steps", steps)}
     sources = {name: given.source for name, given in sets.items() if given is not None}
     settings = {
         "experiment": experiment,
@@ -79,6 +82,7 @@ def reproduce(
         "seed": seed,
         "device": str(choose_device(device)),
         "methods": methods,
+        **({"task": task} if task else {}),
         "chanforge": version("chanforge"),
     }
 
@@ -86,7 +90,7 @@ def reproduce(
     files = tuple(Path(out) / f"{experiment}{end}" for end in (".png", ".json", "-settings.json"))
     for path in files:
         check_output(path, sources.values())
-    numbers, png = described.run(Study(cache, splits, methods, seed, device), described)
+    numbers, png = described.run(Study(cache, splits, methods, seed, device, task), described)
     write_bytes(files[0], png)
     write_json(files[1], numbers)
     write_json(files[2], settings)

@@ -34,6 +34,8 @@ class Size:
     measured: int
     tested: int
     settings: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    # For experiments that train a task: what they vary, and its "settings".
+    task: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +48,7 @@ class Study:
     settings: Mapping[str, Mapping[str, Any]]
     seed: int
     device: str | None
+    task: Mapping[str, Any] = field(default_factory=dict)
 
     def model(self, method: str, measured: ChannelSet) -> tuple[Model, dict[str, float]]:
         """The fitted model, and the seconds that its fit took."""
@@ -79,8 +82,15 @@ class Study:
             parts.append(load(path))
         return ChannelSet.concatenate(parts)
 
-    def _stem(self, method: str, *sets: ChannelSet) -> Path:
-        recipe = [version("chanforge"), self.seed, self.settings[method]]
+    def remembered(self, method: str, split: Split, recipe: Any, work: Callable[[], Any]) -> Any:
+        """The JSON result of `work`, which depends on the other arguments alone."""
+        path = self._stem(method, *split, purpose=recipe).with_suffix(".json")
+        if not path.exists():
+            write_json(path, work())
+        return json.loads(path.read_text())
+
+    def _stem(self, method: str, *sets: ChannelSet, purpose: Any = ()) -> Path:
+        recipe = [version("chanforge"), self.seed, self.settings.get(method), *purpose]
         digest = hashlib.sha256(json.dumps([recipe, [s.description() for s in sets]]).encode())
         for channel_set in sets:
             digest.update(channel_set.channels.tobytes())
