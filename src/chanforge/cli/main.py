@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from chanforge.cli import data, evidence, generate, simulate, tasks
+from chanforge.cli import data, evidence, generate, ris, simulate, tasks
 from chanforge.cli.options import printable
 from chanforge.errors import InputError
 
@@ -27,6 +27,7 @@ app.command()(evidence.demo)
 app.command()(evidence.reproduce)
 app.command()(simulate.simulate)
 app.add_typer(tasks.app, name="task")
+app.add_typer(ris.app, name="ris")
 
 
 def _print_version(asked: bool) -> None:

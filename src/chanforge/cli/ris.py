@@ -1,0 +1,166 @@
+"""`chanforge ris`: the double-RIS system and its estimators."""
+
+import logging
+import math
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from chanforge.cli.options import Device, Json, Seed, print_json
+from chanforge.storage.atomic import check_output
+
+logger = logging.getLogger(__name__)
+
+app = typer.Typer(no_args_is_help=True, help="Recover a double-RIS channel from a part of it.")
+
+
+def _option(metavar: str, text: str, panel: str | None = None) -> Any:
+    return typer.Option(metavar=metavar, help=text, rich_help_panel=panel)
+
+
+_SYSTEM, _SEEN = "The system", "The observation"
+Out = Annotated[Path, _option("FILE", "The .npz file to write.")]
+Channels = Annotated[Path, typer.Argument(help="A file with `channels`, such as an estimate.")]
+
+
+@app.command()
+def simulate(
+    count: Annotated[int, _option("N", "The number of cases.")],
+    out: Out,
+    antennas: Annotated[int, _option("N", "At the base station.", _SYSTEM)] = 4,
+    m1: Annotated[str, _option("ROWSxCOLUMNS", "RIS₁, such as 16 or 4x4.", _SYSTEM)] = "16",
+    m2: Annotated[str, _option("ROWSxCOLUMNS", "RIS₂, which the mask covers.", _SYSTEM)] = "16",
+    spacing: Annotated[float, _option("WAVELENGTHS", "Between elements.", _SYSTEM)] = 0.25,
+    k_factor: Annotated[float, _option("RATIO", "Each link's Rician factor.", _SYSTEM)] = 0.0,
+    antenna_correlation: Annotated[
+        float, _option("R", "Between neighbouring antennas.", _SYSTEM)
+    ] = 0.0,
+    mask_ratio: Annotated[float, _option("SHARE", "Of RIS₂ that is hidden.", _SEEN)] = 0.2,
+    mask_pattern: Annotated[
+        str, _option("random|regular|block", "Drawn for each case.", _SEEN)
+    ] = "random",
+    snr: Annotated[float, _option("DB", "Against the mean power of all cases.", _SEEN)] = 10.0,
+    pilots: Annotated[int, _option("N", "Received under random phases.", _SEEN)] = 0,
+    partial: Annotated[
+        bool, typer.Option("--partial", help="Write the observations without the true channels.")
+    ] = False,
+    seed: Seed = 0,
+) -> None:
+    """Write cascaded channels, and a partial, noisy observation of each."""
+    from chanforge.ris import files, system
+
+    files.check_destination(out)
+    cases = system.simulate(
+        count,
+        antennas=antennas,
+        m1=m1,
+        m2=m2,
+        spacing=spacing,
+        k_factor=k_factor,
+        antenna_correlation=antenna_correlation,
+        mask_ratio=mask_ratio,
+        mask_pattern=mask_pattern,
+        snr=snr,
+        pilots=pilots,
+        seed=seed,
+    )
+    (cases.without_channels() if partial else cases).save(out)
+    logger.info(f"Wrote {len(cases):,} cases to {out}.")
+
+
+@app.command()
+def fit(
+    train: Annotated[list[Path], typer.Argument(help="Full channels or observations, pooled.")],
+    out: Annotated[Path, _option("MODEL", "The .safetensors file to write.")],
+    method: Annotated[
+        str, _option("NAME", "bayes, cdm, lstm, cgan, lmmse or zero-fill.")
+    ] = "bayes",
+    partial: Annotated[
+        bool, typer.Option("--partial", help="Learn from the observations, not the full channels.")
+    ] = False,
+    steps: Annotated[
+        int | None, _option("N", "Default: 100 for bayes, 2,000 for networks.")
+    ] = None,
+    seed: Seed = 0,
+    device: Device = None,
+) -> None:
+    """Learn an estimator. One model serves every SNR, mask and scale."""
+    check_output(out, train)
+    from chanforge import ris
+
+    sets = [ris.load(path).without_channels() if partial else ris.load(path) for path in train]
+    ris.fit(sets, method, steps=steps, seed=seed, device=device).save(out)
+    logger.info(f"Wrote {out}, fitted to {sum(map(len, sets)):,} cases.")
+
+
+@app.command()
+def estimate(
+    model: Annotated[Path, typer.Argument(help="A model from `chanforge ris fit`.")],
+    observed: Annotated[Path, typer.Argument(help="`observed`, `mask` and `noise_variance`.")],
+    out: Out,
+    samples: Annotated[int, _option("N", "Also write this many posterior samples a case.")] = 0,
+    sampler: Annotated[
+        str | None, _option("few-step|paper", "For cdm's samples. Default: few-step.")
+    ] = None,
+    guidance: Annotated[float | None, _option("λ₂", "For cdm. Default: 1.")] = None,
+    no_pilots: Annotated[bool, typer.Option("--no-pilots", help="Ignore the pilots.")] = False,
+    seed: Seed = 0,
+    device: Device = None,
+) -> None:
+    """Write the posterior mean of each case's full channel."""
+    from chanforge import ris
+    from chanforge.ris.files import check_destination
+
+    check_destination(out, [model, observed])
+    fitted, cases = ris.load_model(model, device=device), ris.load(observed)
+    result = fitted.estimate(
+        cases.without_pilots() if no_pilots else cases,
+        samples=samples,
+        sampler=sampler,
+        guidance=guidance,
+        seed=seed,
+    )
+    result.save(out)
+    logger.info(f"Wrote {len(cases):,} estimates to {out}.")
+    if result.expected_nmse is not None and (expected := result.expected_nmse.mean()) > 0:
+        logger.info(f"Expected NMSE: {10 * math.log10(expected):.1f} dB.")
+
+
+@app.command()
+def phases(channels: Channels, out: Out, seed: Seed = 0) -> None:
+    """Choose both surfaces' phases, and the combiner, for the most received power."""
+    from chanforge import ris
+    from chanforge.ris.files import check_destination
+
+    check_destination(out, [channels])
+    cases = ris.load(channels)
+    ris.optimise_phases(cases.truth(), seed=seed).save(out)
+    logger.info(f"Wrote the phases for {len(cases):,} cases to {out}.")
+
+
+@app.command()
+def evaluate(
+    estimate: Channels,
+    truth: Annotated[Path, typer.Argument(help="The true `channels` of the same cases.")],
+    link_snr: Annotated[float, _option("DB", "At one antenna, under random phases.")] = 0.0,
+    as_json: Json = False,
+    seed: Seed = 0,
+) -> None:
+    """Report the NMSE, and the spectral efficiency of phases chosen from the estimate."""
+    from chanforge import ris
+
+    score = ris.evaluate(
+        ris.load(estimate).truth(), ris.load(truth).truth(), link_snr=link_snr, seed=seed
+    )
+    if as_json:
+        print_json(asdict(score))
+        return
+    print(
+        f"NMSE: {score.nmse_db:.2f} dB\n"
+        "Spectral efficiency on the true channel, in bit/s/Hz, with phases\n"
+        f"  from the estimate  {score.spectral_efficiency:6.2f}\n"
+        f"  from the truth     {score.spectral_efficiency_perfect:6.2f}\n"
+        f"  drawn at random    {score.spectral_efficiency_random:6.2f}"
+    )

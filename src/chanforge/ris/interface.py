@@ -1,0 +1,53 @@
+"""What every double-RIS estimator provides."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar, NamedTuple
+
+import torch
+from jaxtyping import Complex, Float
+from torch import Tensor
+
+from chanforge.ris.evidence import Evidence
+from chanforge.ris.gaussian import MatrixNormal
+from chanforge.storage.model_file import State
+
+
+class Belief(NamedTuple):
+    """An estimate, and each element's expected squared error where the method knows it."""
+
+    mean: Complex[Tensor, "cases first antennas second"]
+    errors: Float[Tensor, "cases second"] | None = None
+
+
+class Estimator(ABC):
+    """A fitted method, at unit scale. `Model` adds checks, scales, blocks of cases and files."""
+
+    # The default length of training, for methods that iterate.
+    steps: ClassVar[int] = 0
+    draws_samples: ClassVar[bool] = True
+
+    def __init__(self, moments: MatrixNormal) -> None:
+        self.moments = moments
+
+    @classmethod
+    def fit(cls, training: Evidence, moments: MatrixNormal, steps: int, seed: int) -> "Estimator":
+        """Learn from `training`, of which `moments` are the mean and covariance."""
+        return cls(moments)
+
+    def state(self) -> State:
+        """All that `restore` needs but the moments."""
+        return State()
+
+    @classmethod
+    def restore(cls, state: State, moments: MatrixNormal, shape: tuple[int, ...]) -> "Estimator":
+        return cls(moments)
+
+    @abstractmethod
+    def estimate(self, evidence: Evidence, random: torch.Generator) -> Belief:
+        """The posterior mean, as nearly as the method can tell it."""
+
+    def draw(
+        self, evidence: Evidence, random: torch.Generator
+    ) -> Complex[Tensor, "cases first antennas second"]:
+        """One sample of each case's posterior, if `draws_samples`."""
+        raise NotImplementedError

@@ -1,0 +1,209 @@
+"""The double-RIS uplink of the paper's equations (1), (2), (9) and (20)."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Complex, Float
+
+from chanforge.checks import check_choice, checked_seed, whole_number
+from chanforge.dataset.validation import parse_array_shape
+from chanforge.errors import InputError
+from chanforge.ris.cases import Cases
+
+PATTERNS = ("random", "regular", "block")
+MOST_ENTRIES = 2**28
+MOST_ELEMENTS = 1024
+
+Surface = int | str | tuple[int, ...]
+
+
+class Links(NamedTuple):
+    """G₂, D and u: from RIS₂ to the base station, from RIS₁ to RIS₂, from the user to RIS₁."""
+
+    station: Complex[np.ndarray, "cases antennas second"]
+    between: Complex[np.ndarray, "cases second first"]
+    user: Complex[np.ndarray, "cases first"]
+
+    def cascade(self) -> Complex[np.ndarray, "cases first antennas second"]:
+        return self.station[:, None] * (self.between.mT * self.user[..., None])[:, :, None]
+
+
+def simulate(
+    count: int,
+    *,
+    antennas: int = 4,
+    m1: Surface = 16,
+    m2: Surface = 16,
+    spacing: float = 0.25,
+    k_factor: float = 0.0,
+    antenna_correlation: float = 0.0,
+    mask_ratio: float = 0.2,
+    mask_pattern: str = "random",
+    snr: float = 10.0,
+    pilots: int = 0,
+    seed: int = 0,
+) -> Cases:
+    """Channels and observations of them. The seed alone fixes the channels of a given system.
+
+    Args:
+        m1, m2: the elements of each surface: a number for a line, or "4x4" for a plane.
+        spacing: between elements, in wavelengths.
+        k_factor: the Rician factor of each link, as a ratio of powers.
+        antenna_correlation: between neighbouring antennas; it falls exponentially with distance.
+        mask_ratio, mask_pattern, snr, pilots: as for `observe`.
+    """
+    count, antennas = whole_number("The count", count), whole_number("The antennas", antennas)
+    surfaces = parse_array_shape(m1, "m1"), parse_array_shape(m2, "m2")
+    _check_range("The spacing", spacing, 0, math.inf)
+    _check_range("The K-factor", k_factor, 0, math.inf)
+    _check_range("The antenna correlation", antenna_correlation, 0, 1)
+    sizes = (antennas, *map(math.prod, surfaces))
+    if max(sizes) > MOST_ELEMENTS or count * math.prod(sizes) > MOST_ENTRIES:
+        raise InputError(
+            f"That is {count * math.prod(sizes):,} entries, and the limits are {MOST_ENTRIES:,} in "
+            f"all and {MOST_ELEMENTS:,} elements an array. Make several files, with other seeds."
+        )
+    random = np.random.default_rng([checked_seed(seed), 0])
+    first, second = (element_positions(surface, spacing) for surface in surfaces)
+    links = draw_links(count, antennas, first, second, random, k_factor, antenna_correlation)
+    return observe(
+        links.cascade(),
+        mask_ratio=mask_ratio,
+        mask_pattern=mask_pattern,
+        snr=snr,
+        pilots=pilots,
+        seed=seed,
+    )
+
+
+def observe(
+    channels: np.ndarray,
+    *,
+    mask_ratio: float = 0.2,
+    mask_pattern: str = "random",
+    snr: float = 10.0,
+    pilots: int = 0,
+    seed: int = 0,
+) -> Cases:
+    """`channels` (cases, M1, N, M2) with a partial, noisy observation of each.
+
+    Args:
+        mask_ratio: the share of RIS₂'s elements that is hidden.
+        mask_pattern: "random", "regular" or "block", drawn for each case.
+        snr: in dB, of observed entries and of pilots, each against its mean power over all cases.
+        pilots: the number received in each case, under random phases.
+    """
+    channels = Cases(channels).truth()
+    cases, first, _, second = channels.shape
+    pilots = whole_number("The number of pilots", pilots, 0, MOST_ENTRIES // (cases * second))
+    _check_range("The SNR", snr, -100, math.inf, closed=True)
+    random = np.random.default_rng([checked_seed(seed), 1])
+    mask = draw_masks(cases, second, mask_ratio, mask_pattern, random)
+
+    def noisy(values: np.ndarray) -> tuple[np.ndarray, float]:
+        variance = float(np.square(np.abs(values), dtype=float).mean()) * 10 ** (-snr / 10)
+        return values + math.sqrt(variance) * _white(random, *values.shape), variance
+
+    observed, variance = noisy(channels)
+    if not pilots:
+        return Cases(channels, observed, mask, variance)
+    phases = [random.uniform(0, 2 * np.pi, (cases, pilots, size)) for size in (first, second)]
+    received, pilot_variance = noisy(end_to_end(channels, *phases).astype(channels.dtype))
+    return Cases(channels, observed, mask, variance, received, *phases, pilot_variance)  # type: ignore[call-arg]
+
+
+def end_to_end(
+    channels: Complex[np.ndarray, "cases first antennas second"],
+    phases_1: Float[np.ndarray, "cases settings first"],
+    phases_2: Float[np.ndarray, "cases settings second"],
+) -> Complex[np.ndarray, "cases settings antennas"]:
+    """h = Σ B_m θ₂ θ₁,m for each setting of the surfaces' phases, in radians."""
+    summed = np.exp(1j * phases_1) @ channels.reshape(*channels.shape[:2], -1)
+    summed = summed.reshape(*summed.shape[:2], *channels.shape[2:])
+    return (summed @ np.exp(1j * phases_2)[..., None])[..., 0]
+
+
+def element_positions(shape: tuple[int, ...], spacing: float) -> Float[np.ndarray, "elements 2"]:
+    """Height and width in wavelengths, for (elements,) or (rows, columns), columns fastest."""
+    return spacing * np.indices((1, *shape)[-2:], float).reshape(2, -1).T
+
+
+def correlation(
+    positions: Float[np.ndarray, "elements 2"],
+) -> Float[np.ndarray, "elements elements"]:
+    """The paper's Ω: sin(k)/k, with k = 2π times the distance in wavelengths."""
+    return np.sinc(2 * np.linalg.norm(positions[:, None] - positions, axis=-1))
+
+
+def draw_links(
+    count: int,
+    antennas: int,
+    first: Float[np.ndarray, "first 2"],
+    second: Float[np.ndarray, "second 2"],
+    random: np.random.Generator,
+    k_factor: float = 0.0,
+    antenna_correlation: float = 0.0,
+) -> Links:
+    """Links of unit mean power between surfaces with elements at `first` and `second`."""
+    index = np.arange(antennas)
+    station = element_positions((antennas,), 0.5)
+    at_station = _root(antenna_correlation ** np.abs(index[:, None] - index))
+    at_first, at_second = _root(correlation(first)), _root(correlation(second))
+    scattered = (
+        at_station @ _white(random, count, antennas, len(second)) @ at_second,
+        at_second @ _white(random, count, len(second), len(first)) @ at_first,
+        _white(random, count, len(first)) @ at_first,
+    )
+    # The lines of sight belong to the site, so they are the same under every seed.
+    direct = (
+        np.outer(_steering(station, 10), _steering(second, 35)),
+        np.outer(_steering(second, -20), _steering(first, 25)),
+        _steering(first, -45),
+    )
+    return Links(
+        *(
+            (fading + math.sqrt(k_factor) * sight) / math.sqrt(1 + k_factor)
+            for fading, sight in zip(scattered, direct, strict=True)
+        )
+    )
+
+
+def draw_masks(
+    count: int, elements: int, ratio: float, pattern: str, random: np.random.Generator
+) -> Bool[np.ndarray, "cases elements"]:
+    """True where seen, with round(ratio · elements) hidden in each case."""
+    check_choice("mask pattern", pattern, PATTERNS)
+    _check_range("The mask ratio", ratio, 0, 1, closed=True)
+    hidden, index = round(ratio * elements), np.arange(elements)
+    if hidden == elements:
+        raise InputError(
+            f"A mask ratio of {ratio:g} hides all {elements} elements and leaves the mask empty. "
+            "Choose a smaller one."
+        )
+    if pattern == "random":
+        return random.permuted(np.tile(index, (count, 1)), axis=1) >= hidden
+    if pattern == "regular":
+        return (index + random.integers(elements, size=(count, 1))) * hidden % elements >= hidden
+    start = random.integers(elements - hidden + 1, size=(count, 1))
+    return (index < start) | (index >= start + hidden)
+
+
+def _check_range(name: str, value: float, low: float, high: float, closed: bool = False) -> None:
+    if not (low <= value < high or (closed and value == high)):
+        limit = "" if high == math.inf else f" and {'at most' if closed else 'below'} {high:g}"
+        raise InputError(f"{name} is {value}. Give a number of at least {low:g}{limit}.")
+
+
+def _root(covariance: np.ndarray) -> np.ndarray:
+    powers, directions = np.linalg.eigh(covariance)
+    return ((directions * np.sqrt(powers.clip(0))) @ directions.T).astype(np.complex64)
+
+
+def _steering(positions: np.ndarray, degrees: float) -> np.ndarray:
+    return np.exp(2j * np.pi * positions[:, 1] * np.sin(np.radians(degrees))).astype(np.complex64)
+
+
+def _white(random: np.random.Generator, *shape: int) -> np.ndarray:
+    pairs = random.standard_normal((*shape, 2), np.float32) * np.float32(0.5**0.5)
+    return pairs.view(np.complex64)[..., 0]

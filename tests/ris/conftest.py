@@ -1,0 +1,25 @@
+import pytest
+
+from chanforge import ris
+
+SMALL = {"m1": 6, "m2": 8, "antennas": 3}
+
+
+@pytest.fixture(scope="session")
+def simulate():
+    """`ris.simulate` for a system that is small enough to fit in a second."""
+    return lambda count, **options: ris.simulate(count, **(SMALL | options))
+
+
+@pytest.fixture(scope="session")
+def fitted(simulate):
+    """Each method's model of the small system, fitted on first use."""
+    models = {}
+
+    def model(method):
+        if method not in models:
+            steps = {"bayes": 40, "cdm": 120}.get(method, 50)
+            models[method] = ris.fit(simulate(400, seed=1), method, steps=steps)
+        return models[method]
+
+    return model

@@ -1,0 +1,46 @@
+from itertools import product
+
+import numpy as np
+import pytest
+
+from chanforge import InputError, ris
+from chanforge.ris.system import end_to_end
+
+
+def received(channels, phases):
+    return end_to_end(channels, phases.phases_1[:, None], phases.phases_2[:, None])[:, 0]
+
+
+def test_on_a_line_of_sight_every_path_adds_in_phase(simulate):
+    channels = simulate(2, k_factor=1e12).channels
+    phases = ris.optimise_phases(channels)
+    combined = (phases.combiner.conj() * received(channels, phases)).sum(1)
+    np.testing.assert_allclose(combined, 6 * 8 * np.sqrt(3), rtol=1e-4)
+
+
+def test_the_phases_are_no_worse_than_an_exhaustive_search(simulate):
+    channels = simulate(20, m1=2, m2=3).channels
+    grid = np.array(list(product([0], np.linspace(0, 6, 16), repeat=2)))
+    grid = np.array([[*row, last] for row in grid for last in np.linspace(0, 6, 16)])
+    grid = np.tile(grid, (20, 1, 1))
+    searched = np.linalg.norm(end_to_end(channels, grid[..., :2], grid[..., 2:]), axis=2).max(1)
+    chosen = np.linalg.norm(received(channels, ris.optimise_phases(channels)), axis=1)
+    assert (chosen >= searched * 0.999).all()
+
+
+def test_a_better_estimate_carries_more_bits_at_any_scale(simulate):
+    cases = simulate(100, snr=-5, mask_ratio=0.5)
+    poor, exact = (
+        ris.evaluate(guess, cases.channels) for guess in (cases.observed, cases.channels)
+    )
+    assert poor.spectral_efficiency_random < poor.spectral_efficiency < exact.spectral_efficiency
+    assert exact.spectral_efficiency == poor.spectral_efficiency_perfect
+    faint = ris.evaluate(cases.observed * 1e-25, cases.channels * 1e-25)
+    assert vars(faint) == pytest.approx(vars(poor), abs=1e-3)
+
+
+def test_nmse_is_the_mean_of_each_cases_ratio():
+    truth = np.ones((2, 2, 2, 2)) * np.array([1, 100])[:, None, None, None]
+    assert ris.nmse_db(truth + 1, truth) == pytest.approx(10 * np.log10((1 + 1e-4) / 2))
+    with pytest.raises(InputError, match="same cases"):
+        ris.nmse_db(truth[:1], truth)
