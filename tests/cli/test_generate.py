@@ -76,7 +76,9 @@ def test_predict_gives_the_same_as_csv_and_json(cli):
 def test_latitude_and_longitude_come_back_as_they_went_in(cli, measured):
     pytest.importorskip("pyproj")
     shift = np.array([690_000, 5_335_000, 0])
-    munich = replace(measured, positions=measured.positions + shift, projection_epsg=32632)
+    munich = replace(
+        measured, positions=measured.positions + shift, bs_position=None, projection_epsg=32632
+    )
     chanforge.fit(munich, "nearest").save("model.safetensors")
     latitude, longitude, _ = munich.coordinates[3].round(7)
     Path("at.csv").write_text(f"lon,lat\n{longitude},{latitude}\n")
@@ -84,6 +86,12 @@ def test_latitude_and_longitude_come_back_as_they_went_in(cli, measured):
     (row,) = csv.DictReader(cli("predict", "model.safetensors", "--at", "at.csv").out.splitlines())
     assert (float(row["latitude"]), float(row["longitude"])) == (latitude, longitude)
     assert float(row["gain_db"]) == pytest.approx(10 * np.log10(measured.power[3]), abs=0.01)
+
+    Path("at.csv").write_text(f"{longitude},{latitude}\n")
+    cli("sample", "model.safetensors", "--at=at.csv", "--position-units=lonlat", "--out=s.npz")
+    np.testing.assert_array_equal(load("s.npz").channels, measured.channels[3:4])
+    generated = chanforge.load_model("model.safetensors").sample(at=munich.coordinates)
+    np.testing.assert_array_equal(generated.channels, measured.channels)
 
 
 @pytest.mark.parametrize(

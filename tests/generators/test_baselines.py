@@ -101,6 +101,11 @@ def test_the_encoding_loses_only_scale_and_frame(two_beams, beamspace):
     )
 
 
+def test_settings_given_as_numpy_scalars_can_be_saved(two_beams, tmp_path):
+    chanforge.fit(two_beams, "cgan", steps=np.int64(1), width=np.int32(4)).save(tmp_path / "gan")
+    assert chanforge.load_model(tmp_path / "gan").generator.settings.width == 4
+
+
 def test_the_released_size_keeps_its_authors_schedule():
     released = UNetSettings(size="released")
     assert (released.steps, released.batch, released.learning_rate) == (50_000, 128, 1e-4)

@@ -63,6 +63,11 @@ def test_given_positions_without_a_path_get_zero_channels(model, measured):
     np.testing.assert_array_equal(generated.positions, measured.positions)
 
 
+def test_positions_may_be_a_file(model, tmp_path):
+    (tmp_path / "at.csv").write_text("y,x\n2020,1010\n")
+    assert model.sample(at=tmp_path / "at.csv").positions.tolist() == [[1010, 2020, 1.5]]
+
+
 def test_rows_do_not_depend_on_those_after_them(model):
     many, fewer = model.sample(2 * BLOCK_ROWS + 9, seed=1), model.sample(BLOCK_ROWS + 5, seed=1)
     np.testing.assert_array_equal(many.channels[: len(fewer)], fewer.channels)
@@ -141,7 +146,7 @@ def test_workers_and_ranks_get_different_channels(model, monkeypatch):
         ({"count": 5, "at": [STATION]}, "either a count"),
         ({"count": 0}, "count must be a whole number"),
         ({"count": 2.5}, "count must be a whole number"),
-        ({"count": 10**13}, "more than this machine's memory"),
+        ({"count": 10**13}, "GB of memory"),
         ({"count": 5, "seed": -1}, "seed must be a whole number"),
         ({"count": 5, "ring": (200, 100)}, "smaller first"),
         ({"count": 5, "ring": (0, np.inf)}, "smaller first"),

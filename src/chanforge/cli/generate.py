@@ -50,6 +50,10 @@ Size = Annotated[
 ]
 Sampler = Annotated[str | None, _setting("Default: ddim.", "ddim|ddpm", _UNET)]
 SamplingSteps = Annotated[int | None, _setting("Default: 256, or 10 for flow.", "N", _UNET)]
+PositionUnits = Annotated[
+    str | None,
+    typer.Option(metavar="UNITS", help="For unnamed columns of --at: metres, latlon or lonlat."),
+]
 _AT_HELP = "A table of positions, or any file that holds some."
 
 
@@ -77,7 +81,7 @@ def augment(
     from chanforge.dataset.files import load
     from chanforge.dataset.saving import check_destination
 
-    check_destination(out, [measured, reading.get("positions"), bs_ports])
+    check_destination(out, [measured, reading.get("positions"), bs_ports], out_domain)
     radii = _radii(ring)
     channel_set = load(measured, **reading)
 
@@ -150,26 +154,31 @@ def sample(
     ] = None,
     ring: Ring = None,
     at: Annotated[Path | None, typer.Option(metavar="POSITIONS", help=_AT_HELP)] = None,
+    position_units: PositionUnits = None,
     out_domain: OutDomain = "antenna",
     normalise: Normalise = False,
     seed: Seed = 0,
     device: Device = None,
 ) -> None:
     """Generate channels: --count of them, or one --at each given position."""
+    from chanforge.dataset.files import load_positions
     from chanforge.dataset.saving import check_destination
 
-    check_destination(out, [model, at])
+    check_destination(out, [model, at], out_domain)
     radii = _radii(ring)
 
     from chanforge.generators.model import load_model
 
-    generated = load_model(model, device=device).sample(count, at=at, ring=radii, seed=seed)
+    fitted = load_model(model, device=device)
+    positions = None if at is None else load_positions(at, fitted.description, position_units)
+    generated = fitted.sample(count, at=positions, ring=radii, seed=seed)
     _write(generated, out, out_domain, normalise)
 
 
 def predict(
     model: ModelFile,
     at: Annotated[Path, typer.Option(metavar="POSITIONS", help=_AT_HELP)],
+    position_units: PositionUnits = None,
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The CSV to write. Default: print it.")
     ] = None,
@@ -181,9 +190,11 @@ def predict(
     if out is not None:
         check_output(out, [model, at])
 
+    from chanforge.dataset.files import load_positions
     from chanforge.generators.model import load_model
 
-    prediction = load_model(model, device=device).predict(at, top=top)
+    fitted = load_model(model, device=device)
+    prediction = fitted.predict(load_positions(at, fitted.description, position_units), top=top)
     if out is not None:
         with atomic_path(out) as partial, partial.open("w", newline="") as file:
             prediction.write_csv(file)

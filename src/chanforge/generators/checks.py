@@ -2,48 +2,30 @@
 
 import math
 import os
-from collections.abc import Collection
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
+from chanforge.checks import check_choice as check_choice
+from chanforge.checks import checked_seed as checked_seed
+from chanforge.checks import whole_number as whole_number
 from chanforge.dataset.channel_set import ChannelSet
 from chanforge.dataset.files import load_positions
 from chanforge.errors import InputError
+from chanforge.formats.degrees import to_metres
 
 FEWEST_USERS = 10
-LARGEST_SEED = 2**32 - 1
 RING_WITHOUT_STATION = (
     "A ring needs the base station's position, which this method neither was given nor finds. "
     "Fit with --bs-position X,Y,Z, or sample at given positions (--at)."
 )
 
 
-def whole_number(name: str, value: Any, least: int = 1, most: int | float = math.inf) -> int:
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, Integral)
-        or not least <= int(value) <= most
-    ):
-        span = f"of at least {least:,}" if most == math.inf else f"from {least:,} to {most:,}"
-        raise InputError(f"{name} must be a whole number {span}, not {value!r}.")
-    return int(value)
-
-
 def positive_number(name: str, value: Any) -> None:
     if not (isinstance(value, Real) and 0 < float(value) < math.inf):
         raise InputError(f"{name} must be a positive number, not {value!r}.")
-
-
-def checked_seed(seed: Any) -> int:
-    return whole_number("The seed", seed, 0, LARGEST_SEED)
-
-
-def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
-    if value not in tuple(choices):
-        raise InputError(f"There is no {name} {value!r}. Choose from: {', '.join(choices)}.")
 
 
 def checked_ring(ring: Any) -> tuple[float, float]:
@@ -81,19 +63,12 @@ def checked_positions(
             f"NaN or infinite values in {len(invalid):,} of the positions, first at index "
             f"{invalid[0]} (counting from 0). Remove those rows."
         )
+    # No UTM easting is this small, so these are the latitudes and longitudes that the user knows.
+    if site.projection_epsg is not None and np.all(np.abs(positions[:, :2]) <= (90, 360)):
+        positions = to_metres(positions, site.projection_epsg)
     if positions.shape[1] == 2:
         return np.column_stack([positions, np.full(len(positions), usual_height)])
     return positions
-
-
-def check_room(count: int, channel_shape: tuple[int, ...]) -> None:
-    needed = count * (8 * math.prod(channel_shape) + 24)
-    # Where memory can't be asked for (Windows), allocation itself fails at once.
-    if hasattr(os, "sysconf") and needed > os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"):
-        raise InputError(
-            f"So many channels need {needed / 1e9:,.0f} GB, more than this machine's memory. "
-            "Generate them in parts with different seeds, or train from `Model.stream()`."
-        )
 
 
 def check_learnable(measured: ChannelSet) -> None:

@@ -13,10 +13,10 @@ from scipy.spatial import KDTree
 from scipy.special import logsumexp, softmax
 from sklearn.cluster import kmeans_plusplus
 
+from chanforge.checks import whole_number
 from chanforge.dataset.channel_set import ChannelSet
 from chanforge.errors import InputError
 from chanforge.generators.baseline import Baseline, MeasuredUsers, narrowband_with_path
-from chanforge.generators.checks import whole_number
 from chanforge.progress import track
 from chanforge.radio.beamspace import to_beamspace
 from chanforge.storage.model_file import State
@@ -162,7 +162,7 @@ def _factors(
 def _lags(shape: tuple[int, ...]) -> Int[np.ndarray, " pairs"]:
     """For each pair of elements on a grid, a number that names the step from one to the other."""
     index = np.indices(shape).reshape(len(shape), -1)
-    place = np.ravel_multi_index(tuple(index), [2 * size - 1 for size in shape])
+    place = np.ravel(np.ravel_multi_index(tuple(index), [2 * size - 1 for size in shape]))
     return (place[:, None] - place + place.max()).ravel()
 
 

@@ -12,8 +12,10 @@ import torch
 from jaxtyping import Float
 from torch.utils.data import Dataset
 
+from chanforge.checks import checked_seed, whole_number
 from chanforge.dataset.channel_set import ChannelSet
 from chanforge.errors import InputError
+from chanforge.formats.limits import check_memory
 from chanforge.generators import checks
 from chanforge.generators.interface import Generator
 from chanforge.generators.placement import Placement
@@ -81,13 +83,14 @@ class Model:
 
         Args:
             count: this many users with a path, spread over the covered part of the measured region.
-            at: instead, one user at each of these positions: (users, 3) or (users, 2) in metres,
-                a file or a `ChannelSet`. The channel is all zero where no path is drawn.
+            at: instead, one user at each of these positions: a file, a `ChannelSet`, or (users, 3)
+                or (users, 2) in the coordinates of the measurements.
+                The channel is all zero where no path is drawn.
             ring: with `count`, the (inner, outer) horizontal distance from the base station in
                 metres, in place of the measured region.
             seed: the same seed gives the same users.
         """
-        key = (checks.checked_seed(seed),)
+        key = (checked_seed(seed),)
         if (count is None) == (at is None):
             raise InputError("Give either a count (--count) or positions (--at).")
         if at is not None:
@@ -96,7 +99,7 @@ class Model:
             positions = self._requested(at)
             channels = self._allocate(len(positions))
         else:
-            channels = self._allocate(checks.whole_number("The count", count))
+            channels = self._allocate(whole_number("The count", count))
             positions = self._placement(ring).first(len(channels), (_Stream.PLACES, *key))
             if ring is not None:
                 self._report_far(positions)
@@ -110,7 +113,7 @@ class Model:
 
     def predict(self, at: Any, *, top: Any = 3) -> Prediction:
         """The chance of coverage, the expected gain and the `top` likeliest transmit beams."""
-        top = checks.whole_number("The number of beams", top)
+        top = whole_number("The number of beams", top)
         positions = self._requested(at)
         parts = []
         for rows in self._blocks(len(positions), self._block_rows, "Predicting"):
@@ -130,7 +133,7 @@ class Model:
 
         Its items are channels, or (channel, position) pairs if `with_positions`.
         """
-        blocks = partial(self._endless_blocks, self._placement(ring), checks.checked_seed(seed))
+        blocks = partial(self._endless_blocks, self._placement(ring), checked_seed(seed))
         return ChannelStream(blocks, with_positions)
 
     def save(self, path: PathLike) -> None:
@@ -184,7 +187,7 @@ class Model:
             return np.asarray(self.generator.draw(positions, RowNoise(*key)), np.complex64)
 
     def _allocate(self, count: int) -> np.ndarray:
-        checks.check_room(count, self.channel_shape)
+        check_memory(f"{count:,} users", count * (8 * math.prod(self.channel_shape) + 24))
         return np.empty((count, *self.channel_shape), np.complex64)
 
     def _generated(self, channels: np.ndarray, positions: np.ndarray) -> ChannelSet:
@@ -216,10 +219,12 @@ def fit(
         settings: the method's own, such as `steps`. None stands for the default.
     """
     chosen = find_method(method)
+    # NumPy's scalars would fit well, and then fail to be saved as JSON.
+    settings = {name: v.item() if isinstance(v, np.generic) else v for name, v in settings.items()}
     if settings.get("steps") is not None:
-        settings["steps"] = checks.whole_number("The number of steps", settings["steps"])
+        whole_number("The number of steps", settings["steps"])
     method_settings = chosen.settings(method, settings)
-    seed, torch_device = checks.checked_seed(seed), choose_device(device)
+    seed, torch_device = checked_seed(seed), choose_device(device)
     measured = _without_generated_rows(measured)
     checks.check_learnable(measured)
 

@@ -2,8 +2,10 @@
 
 from typing import Any
 
+from chanforge.checks import whole_number
 from chanforge.dataset.channel_set import ChannelSet
 from chanforge.errors import InputError
+from chanforge.formats.limits import check_memory
 from chanforge.generators import checks
 from chanforge.generators.interface import Generator
 from chanforge.generators.model import fit
@@ -25,14 +27,14 @@ def augment(
     The generated rows are those of `fit(...).sample(count - len(measured), ring=ring, seed=seed)`,
     and are marked in `synthetic`. The other arguments are those of `fit`.
     """
-    missing = checks.whole_number("The count", count) - len(measured)
+    missing = whole_number("The count", count) - len(measured)
     if missing < 1:
         raise InputError(
             f"{measured.source}: there are {len(measured):,} users already, and the count is the "
             f"total with them. Give a count above {len(measured):,}."
         )
     # The joined set is a copy, so the generated rows are held twice.
-    checks.check_room(len(measured) + 2 * missing, measured.channels.shape[1:])
+    check_memory(f"{count:,} users", 2 * int(count) * measured.channels[:1].nbytes)
     if ring is not None:
         checks.checked_ring(ring)
         finds_station = find_method(method).load().bs_position is not Generator.bs_position

@@ -1,6 +1,7 @@
 """Channels and positions as the published networks see them, and back."""
 
 from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -69,5 +70,7 @@ class Encoding:
 
     @classmethod
     def restore(cls, state: State) -> "Encoding":
-        lists = {name: tuple(v) for name, v in state.settings.items() if isinstance(v, list)}
+        lists: dict[str, Any] = {
+            name: tuple(v) for name, v in state.settings.items() if isinstance(v, list)
+        }
         return cls(**(state.settings | lists))
