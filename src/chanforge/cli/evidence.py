@@ -102,7 +102,9 @@ def demo(
 
 @options.reads_channels
 def reproduce(
-    experiment: Annotated[str, typer.Argument(help="figure-5, -6, -7, -9, -11 or table-1.")],
+    experiment: Annotated[
+        str, typer.Argument(help="figure-5, -6, -7, -9, -11, table-1, ris-figure-3 or -4.")
+    ],
     out: Folder,
     reading: Reading,
     size: Annotated[

@@ -1,15 +1,21 @@
 """`chanforge.reproduce`: run one of the papers' experiments."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from chanforge.checks import check_choice, checked_seed, whole_number
 from chanforge.dataset.channel_set import ChannelSet
-from chanforge.generators.checks import FEWEST_USERS, check_choice, checked_seed, whole_number
+from chanforge.errors import InputError
+from chanforge.generators.checks import FEWEST_USERS
 from chanforge.storage.atomic import PathLike, check_output
 from chanforge.training.devices import choose_device
+from chanforge.workflows.experiments import double_ris
 from chanforge.workflows.experiments.catalogue import EXPERIMENTS
+from chanforge.workflows.experiments.description import Outcome
 from chanforge.workflows.experiments.splits import Data
 from chanforge.workflows.experiments.study import Study, full_settings
 from chanforge.workflows.outputs import make_folder, write_bytes, write_json
@@ -51,7 +57,15 @@ def reproduce(
             the base station, and only the nearer half is measured.
         measured_users, tested_users, steps: in place of the size's own numbers.
     """
-    check_choice("experiment", experiment, EXPERIMENTS)
+    check_choice("experiment", experiment, [*EXPERIMENTS, *double_ris.FIGURES])
+    if experiment in double_ris.FIGURES:
+        if any(given is not None for given in (data, test, test_outside)):
+            raise InputError(f"{experiment} simulates its own cases. Leave out the data files.")
+        studies = double_ris.plan(
+            Path(out) / "cache", size, measured_users, tested_users, steps, seed, device
+        )
+        run = partial(double_ris.run, experiment, studies)
+        return _written(out, double_ris.describe(experiment, size, studies), run)
     described = EXPERIMENTS[experiment]
     check_choice("size", size, described.sizes)
     chosen, seed = described.sizes[size], checked_seed(seed)
@@ -86,11 +100,19 @@ def reproduce(
         "chanforge": version("chanforge"),
     }
 
-    cache = make_folder(Path(out) / "cache")
-    files = tuple(Path(out) / f"{experiment}{end}" for end in (".png", ".json", "-settings.json"))
+    study = Study(Path(out) / "cache", splits, methods, seed, device, task)
+    return _written(out, settings, partial(described.run, study, described), sources.values())
+
+
+def _written(
+    out: PathLike, settings: dict[str, Any], run: Callable[[], Outcome], inputs: Iterable[str] = ()
+) -> Reproduction:
+    make_folder(Path(out) / "cache")
+    ends = (".png", ".json", "-settings.json")
+    files = tuple(Path(out) / f"{settings['experiment']}{end}" for end in ends)
     for path in files:
-        check_output(path, sources.values())
-    numbers, png = described.run(Study(cache, splits, methods, seed, device, task), described)
+        check_output(path, inputs)
+    numbers, png = run()
     write_bytes(files[0], png)
     write_json(files[1], numbers)
     write_json(files[2], settings)
