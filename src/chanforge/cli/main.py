@@ -30,12 +30,13 @@ app.add_typer(tasks.app, name="task")
 app.add_typer(ris.app, name="ris")
 
 
-def _print_version(asked: bool) -> None:
+def _print_version(asked: bool) -> bool:
     if asked:
         from importlib.metadata import version
 
         print(f"chanforge {version('chanforge')}")
         raise typer.Exit
+    return asked
 
 
 @app.callback()

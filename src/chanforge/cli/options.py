@@ -17,7 +17,7 @@ Device = Annotated[
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
 OutDomain = Annotated[
-    str, typer.Option(metavar="antenna|beamspace|paper", help="The domain of the written channels.")
+    str, typer.Option(metavar="NAME", help="Write channels as antenna, beamspace or paper.")
 ]
 Normalise = Annotated[
     bool, typer.Option("--normalise", help="Divide each written channel by its largest magnitude.")
@@ -29,13 +29,13 @@ Reading = dict[str, Any]
 _FILES, _SCENARIOS = "Reading files", "Reading paths (DeepMIMO, quadriga-lib)"
 _READING_OPTIONS: dict[str, tuple[type, str | None, str, str]] = {
     "positions": (Path, "FILE", _FILES, "A table or array with the users' positions."),
-    "axes": (str, "NAMES", _FILES, "The order of the axes, such as rx,tx,subcarriers,users."),
+    "axes": (str, "NAMES", _FILES, "The order of the axes, such as rx,tx,users."),
     "channels_name": (str, "NAME", _FILES, "The variable with the channels, or REAL,IMAG."),
     "positions_name": (str, "NAME", _FILES, "The variable with the positions."),
-    "position_units": (str, "metres|latlon|lonlat", _FILES, "What unnamed coordinates are."),
-    "domain": (str, "antenna|beamspace|paper", _FILES, "The domain of the channels in the file."),
-    "tx": (str, "ROWSxCOLUMNS", _FILES, "The transmit array, such as 32 or 4x4."),
-    "rx": (str, "ROWSxCOLUMNS", _FILES, "The receive array, such as 4 or 2x2."),
+    "position_units": (str, "UNITS", _FILES, "For unnamed coordinates: metres, latlon or lonlat."),
+    "domain": (str, "NAME", _FILES, "The file's domain: antenna, beamspace or paper."),
+    "tx": (str, "SHAPE", _FILES, "The transmit array, such as 32 or 4x4."),
+    "rx": (str, "SHAPE", _FILES, "The receive array, such as 4 or 2x2."),
     "bs_position": (str, "X,Y,Z", _FILES, "The base station, in the positions' coordinates."),
     "carrier_hz": (float, "HZ", _FILES, "The carrier frequency."),
     "subcarrier_spacing_hz": (float, "HZ", _FILES, "The step between subcarriers."),

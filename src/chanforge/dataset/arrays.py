@@ -15,12 +15,11 @@ from chanforge.errors import InputError
 from chanforge.formats import positions as position_formats
 from chanforge.formats.naming import listing, named
 from chanforge.formats.positions import Positions
-from chanforge.formats.variables import Variable
+from chanforge.formats.variables import PART_NAMES, Variable
 
 # The names that fix the axes, and the domain that each implies. H_set is the cDDIM paper's.
 _STANDARD = {name: domain for domain, name in domains.VARIABLE_NAMES.items()} | {"h_set": "antenna"}
 _FIELDS = (*DESCRIPTION, "synthetic", domains.SCALE_NAME)
-_PART_WORDS = (("real", "imag"), ("real", "imaginary"), ("re", "im"), ("r", "i"), ("i", "q"))
 
 Parts = tuple[Variable, ...]
 
@@ -62,9 +61,8 @@ def read_arrays(
     scale = as_vector(fields.pop(domains.SCALE_NAME, None), domains.SCALE_NAME, len(channels))
     if domain != "antenna" or scale is not None:
         # The stored shapes are the ones that the DFT was taken over, whatever the options say.
-        rx, tx = fields.get("rx_shape", rx), fields.get("tx_shape", tx)
-        rx = as_array_shape(rx, "rx", channels.shape[1])
-        tx = as_array_shape(tx, "tx", channels.shape[2])
+        rx = as_array_shape(fields.get("rx_shape", rx), "rx", channels.shape[1])
+        tx = as_array_shape(fields.get("tx_shape", tx), "tx", channels.shape[2])
         domains.decode(channels, (rx, tx), domain, scale)
     if domain != "antenna":
         dft = "over each side's antennas" if domain == "paper" else "along each axis of each array"
@@ -95,16 +93,15 @@ def own_positions(
 
 
 def describes_itself(variables: Sequence[Variable]) -> bool:
-    """Whether these are the variables of a file that we wrote."""
-    names = {variable.name for variable in variables}
-    return "synthetic" in names and bool(names & set(domains.VARIABLE_NAMES.values()))
+    """Whether the channels have one of the names that we write."""
+    return any(variable.name in domains.VARIABLE_NAMES.values() for variable in variables)
 
 
 def _domain(stored: Variable, options: Reading) -> str:
     own = _STANDARD.get(stored.key, "antenna")
     if own != "antenna" and options.domain == "antenna":
         raise InputError(f"{stored.name} is in beamspace. Leave out --domain.")
-    return options.domain or own if own == "antenna" else own
+    return (options.domain or own) if own == "antenna" else own
 
 
 def _choose_channels(
@@ -179,7 +176,7 @@ def _pairs(arrays: list[Variable]) -> list[Parts]:
     pairs = {
         (name, name[: match.start()] + imag + name[match.end() :]): None
         for name in by_name
-        for real, imag in _PART_WORDS
+        for real, imag in PART_NAMES
         for match in re.finditer(
             real if len(real) > 1 else f"{real}$|(?<![a-z]){real}(?![a-z])", name
         )

@@ -107,7 +107,7 @@ def read_channels(parts: Sequence[Variable], axes: Axes) -> np.ndarray:
     def read() -> np.ndarray:
         channels = np.zeros(shape, np.complex64)
         if "complex" in axes:
-            targets = [channels.view(np.float32).reshape(*shape, 2)]
+            targets: list[np.ndarray] = [channels.view(np.float32).reshape(*shape, 2)]
         else:
             targets = [channels] if parts[0].is_complex else [channels.real, channels.imag]
         for part, target in zip(parts, targets, strict=False):

@@ -87,7 +87,7 @@ def _in_standard_order(positions: Positions, units: str | None) -> tuple[np.ndar
         return values, False
     values = values[:, [1, 0, 2][: values.shape[1]]] if units == "lonlat" else values.copy()
     # Receivers log (0, 0), a point in the open sea, until they have a fix.
-    values[~values[:, :2].any(1)] = np.nan
+    values[~values[:, :2].any(1) | np.isinf(values).any(1)] = np.nan
     outside = np.flatnonzero((np.abs(values[:, :2]) > (90, 360)).any(1))
     if len(outside):
         raise InputError(

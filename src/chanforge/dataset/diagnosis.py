@@ -9,6 +9,7 @@ import numpy as np
 from chanforge.dataset.channel_set import ChannelSet
 from chanforge.dataset.validation import row_blocks
 from chanforge.errors import InputError
+from chanforge.formats.degrees import looks_like_degrees
 
 logger = logging.getLogger(__name__)
 
@@ -183,6 +184,9 @@ def _position_findings(data: ChannelSet) -> list[Finding]:
         return []
     if not np.ptp(positions, axis=0).any():
         return [Finding("one_position", "All users have the same position. Check the positions.")]
+    if looks_like_degrees(positions):
+        message = "The positions look like degrees. If they are, add --position-units latlon."
+        return [Finding("degrees", message)]
     step = np.spacing(np.float32(np.abs(positions).max()))
     if step > 0.05 and (positions.astype(np.float32) == positions).all():
         message = (

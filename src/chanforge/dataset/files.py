@@ -49,7 +49,7 @@ def load_with_notes(path: PathLike, **options: Any) -> tuple[ChannelSet, list[st
 
 
 def load_all(paths: Sequence[PathLike], **options: Any) -> list[ChannelSet]:
-    """Several files of one site, in one frame. Layout options skip the files that we wrote."""
+    """Several files of one site, in one frame. Among mixed files, layout options skip our own."""
     site = {name: value for name, value in options.items() if name in _SITE_OPTIONS}
     ours = [_is_ours(Path(path)) for path in paths]
     sets = [

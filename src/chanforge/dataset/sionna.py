@@ -79,5 +79,5 @@ def _channel_set(
         positions = sionna.as_array(positions)
         positions = positions[..., 0] if positions.shape[-1:] == (1,) else positions
         positions = positions.reshape(-1, *positions.shape[-1:])
-    fields = {"source": "Sionna", "subcarrier_offsets_hz": offsets} | description
+    fields: dict[str, Any] = {"source": "Sionna", "subcarrier_offsets_hz": offsets} | description
     return ChannelSet(channels[..., 0] if channels.shape[3] == 1 else channels, positions, **fields)

@@ -80,7 +80,7 @@ def _in_training_blocks(
     cells, block = np.unique((ground // size) @ [1, 1j], return_inverse=True)
     turn = rng.permutation(len(cells))[block]
     last = np.searchsorted(np.cumsum(np.bincount(turn)), max(count, len(ground) // 2))
-    return turn <= min(last, len(cells) - 2)
+    return turn <= min(int(last), len(cells) - 2)
 
 
 def _within_radius(

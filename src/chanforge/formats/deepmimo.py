@@ -1,6 +1,7 @@
 """DeepMIMO scenario folders, in the layouts of versions 2, 3 and 4."""
 
 import json
+import logging
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -105,6 +106,15 @@ def _open_v3(folder: Path, files: list[re.Match[str]], bs: int | None) -> _Sourc
                 "Copy the whole scenario again."
             )
     carrier_hz, transmit_dbm = _parameters(folder / "params.mat")
+    users = int(files[-1][3])
+    # Each grid is its first row, its last row, and the users in a row.
+    first, last, width = (
+        _loadmat(folder / "params.mat", "user_grids").get("user_grids", np.zeros((1, 3))).T
+    )
+    if users < (listed := int((last - first + 1) @ width)):
+        logging.getLogger(__name__).warning(
+            f"{folder}: params.mat lists {listed:,} users, and the files end after {users:,}."
+        )
 
     def rays(path: Path) -> tuple[np.ndarray, np.ndarray]:
         # A dual-polarised scenario has four sets of rays; DeepMIMO's own default is VV.
@@ -119,7 +129,7 @@ def _open_v3(folder: Path, files: list[re.Match[str]], bs: int | None) -> _Sourc
     if station is None:
         station = _loadmat(folder / f"BS{number}_BS.mat", "rx_locs")["rx_locs"][number - 1]
     parts = (rays(folder / file[0]) for file in files)
-    return _Source(int(files[-1][3]), parts, station, carrier_hz, f"DeepMIMO v3, {origin}")
+    return _Source(users, parts, station, carrier_hz, f"DeepMIMO v3, {origin}")
 
 
 def _open_v2(folder: Path, files: list[re.Match[str]], bs: int | None) -> _Source:

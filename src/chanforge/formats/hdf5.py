@@ -22,8 +22,8 @@ from chanforge.formats.variables import (
 
 _MATLAB_HEADER = b"MATLAB 7.3 MAT-file, HDF5 schema 1.00 .".ljust(116) + bytes(8) + b"\x00\x02IM"
 _MATLAB_CLASSES = {"float32": "single", "float64": "double", "bool": "logical"}
-# Slabs this large make the cost of each call to HDF5 negligible.
-_SLAB_BYTES = 4 * SLAB_BYTES
+# HDF5 reads at full speed in slabs this large, whose runs of adjacent values are this long.
+_SLAB_BYTES, _RUN_VALUES = 4 * SLAB_BYTES, 9000
 
 
 @contextmanager
@@ -54,9 +54,11 @@ def write_mat73(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
             dataset.attrs["MATLAB_class"] = np.bytes_(_MATLAB_CLASSES[part.name])
             if values.dtype == bool:
                 dataset.attrs["MATLAB_int_decode"] = np.int32(1)
-            step = max(1, 16 * _SLAB_BYTES * len(values) // max(1, values.nbytes))
+            step = max(1, 64 * _SLAB_BYTES * len(values) // max(1, values.nbytes))
             for rows in slabs(len(values), step):
-                dataset[..., rows] = np.ascontiguousarray(values[rows].T).view(stored)
+                slab = np.empty(values[rows].T.shape, values.dtype)
+                copy(slab, values[rows].T)
+                dataset[..., rows] = slab.view(stored)
     with path.open("rb+") as file:
         file.write(_MATLAB_HEADER)
 
@@ -90,7 +92,8 @@ def _fill(dataset: h5py.Dataset, target: np.ndarray) -> None:
     chunks = dataset.chunks or (1,) * target.ndim
     axis = max(range(target.ndim), key=lambda a: (chunks[a] < target.shape[a], target.strides[a]))
     length, chunk = target.shape[axis], chunks[axis]
-    step = chunk * max(1, _SLAB_BYTES * length // (dataset.nbytes * chunk))
+    step = max(_SLAB_BYTES * length // dataset.nbytes, min(_RUN_VALUES, length // 2) if axis else 1)
+    step = chunk * max(1, step // chunk)
     for rows in slabs(length, step):
         index = (slice(None),) * axis + (rows,)
         copy(target[index], dataset[index])

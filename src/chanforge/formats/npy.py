@@ -22,7 +22,7 @@ PICKLED = (
 
 @contextmanager
 def open_npy(path: Path) -> Iterator[list[Variable]]:
-    yield [_variable("the array", partial(path.open, "rb"), path.stat().st_size)]
+    yield [_variable("values", partial(path.open, "rb"), path.stat().st_size)]
 
 
 @contextmanager

@@ -16,14 +16,14 @@ def read_ports(path: PathLike) -> tuple[Float[np.ndarray, "ports 3"], Int[np.nda
     A coordinate that the table leaves out is zero. Polarisations count from 0 in order of
     appearance; without a column for them, ports that share coordinates differ in polarisation.
     """
-    table = read_table(path, _COLUMNS)
+    table = read_table(path, _COLUMNS.values())
     axes, labels = _named_columns(table) if table.names else _unnamed_columns(table)
-    coordinates = np.zeros((len(table.rows), 3))
+    coordinates = np.zeros((len(table), 3))
     coordinates[:, list(axes)] = table.numbers(list(axes.values()))
     unknown = ~np.isfinite(coordinates).all(1)
     if unknown.any():
         raise InputError(
-            f"{path}, line {table.line_numbers[unknown.argmax()]}: a coordinate is missing. "
+            f"{table.at(int(unknown.argmax()))}: a coordinate is missing. "
             "Give one full row for each port."
         )
     if labels is None:
@@ -39,11 +39,12 @@ def _named_columns(table: Table) -> tuple[dict[int, int], int | None]:
         raise InputError(
             f"{table.path}: the columns are {table.names}. Name at least two of them x, y and z."
         )
-    return axes, table.find(_COLUMNS["polarisation"])
+    labels = table.find(_COLUMNS["polarisation"])
+    return axes, None if labels is None or table.is_empty(labels) else labels
 
 
 def _unnamed_columns(table: Table) -> tuple[dict[int, int], int | None]:
-    columns = [column for column in range(table.width) if any(table.cells(column))]
+    columns = [column for column in range(table.width) if not table.is_empty(column)]
     labels = columns.pop() if table.cells(columns[-1])[0].isalpha() else None
     if len(columns) == 4 and table.counts_rows(columns[0]):
         columns = columns[1:]
@@ -57,9 +58,9 @@ def _unnamed_columns(table: Table) -> tuple[dict[int, int], int | None]:
 
 def _number_labels(table: Table, column: int) -> Int[np.ndarray, " ports"]:
     labels = [cell.lower().replace("−", "-").strip("+°\ufffd ") for cell in table.cells(column)]
-    if "" in labels and any(labels):
+    if "" in labels:
         raise InputError(
-            f"{table.path}, line {table.line_numbers[labels.index('')]}: the polarisation is "
+            f"{table.at(labels.index(''))}: the polarisation is "
             "missing. Give one for each port, or remove the column."
         )
     kinds = list(dict.fromkeys(labels))

@@ -27,7 +27,7 @@ _OWN_NAMES = ("positions", "rx_positions")
 _PLACE = r"pos\w*|loc\w*|coord\w*|xyz?|latlon\w*|lonlat\w*"
 _STATION = "bs|tx|gnb|enb|ap|base|station"
 _OTHER = (
-    r"ants?|antennas?|elements?|array|ports?|vel\w*|speed|acc\w*|err\w*|std|orient\w*|rot\w*"
+    r"ants?|antennas?|elements?|ports?|vel\w*|speed|acc\w*|err\w*|std|orient\w*|rot\w*"
     r"|angles?"
 )
 
@@ -43,7 +43,7 @@ class Positions:
 
 
 def from_table(path: PathLike) -> Positions:
-    table = read_table(path, _COLUMNS)
+    table = read_table(path, _COLUMNS.values())
     names = table.names or []
     for roles, units in ((("x", "y"), None), (("latitude", "longitude"), "latlon")):
         columns = [_column(table, _COLUMNS[role]) for role in roles]
@@ -106,21 +106,21 @@ def _from_columns(table: Table, columns: list[int], units: str | None) -> Positi
         if scale is not None and (units != "latlon" or index == 2):
             values[:, index] *= scale
             units = units or ("metres" if index < 2 else None)
-    if not any(table.cells(columns[-1])) and len(columns) == 3:
+    if len(columns) == 3 and table.is_empty(columns[2]):
         values, names = values[:, :2], names[:2]
     return Positions(values, units, f"columns {', '.join(names)}")
 
 
 def _from_bare_table(table: Table) -> Positions:
     names = table.names or ["?"] * table.width
-    columns = [c for c in range(table.width) if names[c] and any(table.cells(c))]
+    columns = [c for c in range(table.width) if names[c] and not table.is_empty(c)]
     if len(columns) == 4 and table.counts_rows(columns[0]):
         columns = columns[1:]
     if len(columns) in (2, 3):
         return Positions(table.numbers(columns), None, f"{len(columns)} unnamed columns")
     # Up to six columns could be three numbers that were split at their decimal commas.
-    if len(table.rows) in (2, 3) and len(columns) > 6:
-        return Positions(table.numbers(columns).T, None, f"{len(table.rows)} unnamed rows")
+    if len(table) in (2, 3) and len(columns) > 6:
+        return Positions(table.numbers(columns).T, None, f"{len(table)} unnamed rows")
     raise InputError(
         f"{table.path}: {len(columns)} columns and no names. Add a first line such as id,x,y,z. "
         "If the numbers have decimal commas, separate the columns with semicolons."

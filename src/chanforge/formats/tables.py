@@ -2,8 +2,9 @@
 
 import csv
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
@@ -11,42 +12,52 @@ import numpy as np
 from jaxtyping import Float
 
 from chanforge.errors import InputError
+from chanforge.formats.cells import decimal_mark, is_missing, is_number, plain, to_number
 from chanforge.formats.naming import has_word, words
 from chanforge.storage.atomic import PathLike
 from chanforge.storage.inputs import check_input, reading
 
 MAX_TABLE_BYTES = 2**30
 
-# In order of trust: a comma may be a decimal mark, so it comes last.
-_DELIMITERS = "\t;| ,"
 _SAMPLE_ROWS = 200
-_MISSING = {"", "na", "n/a", "#n/a", "null", "none", "-"}
-_NUMBER = re.compile(r"[+-]?(([\d.,]*\d\.?)(e[+-]?\d+)?|nan|inf(inity)?)", re.IGNORECASE)
-_PLAIN = str.maketrans({"−": "-", "'": None, "’": None, "°": None, "\xa0": None, "\u202f": None})
+_COMMENT_MARKS = ("#", "%")
+# What pandas writes above the columns of a plain array.
+_PANDAS_HEADERS = (["0", "1"], ["0", "1", "2"], ["", "0", "1"], ["", "0", "1", "2"])
+_SUMMARY = re.compile(r"\s*(grand )?(totals?|sum|mean|average):?\s*", re.IGNORECASE)
+
+# A line's number, counting from 1, and its cells.
+Row = tuple[int, list[str]]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Table:
-    """The rows below the header, and the header's names if there is one."""
+    """The lines below a table's header, and the header's names if there is one."""
 
     path: Path
     names: list[str] | None
-    rows: list[list[str]]
-    line_numbers: list[int]
+    header: str
+    lines: list[str]
+    lines_above: int
     delimiter: str
+    width: int
 
-    @property
-    def width(self) -> int:
-        return len(self.names or self.rows[0])
+    def __len__(self) -> int:
+        return len(self._rows if self._clean_values is None else self._clean_values)
+
+    def at(self, row: int) -> str:
+        """Where `row` is, to begin a message."""
+        return f"{self.path}, line {self._rows[row][0]}"
 
     def cells(self, column: int) -> list[str]:
-        return [row[column].strip() if column < len(row) else "" for row in self.rows]
+        return [row[column].strip() if column < len(row) else "" for _, row in self._rows]
+
+    def is_empty(self, column: int) -> bool:
+        return self._clean_values is None and not any(self.cells(column))
 
     def counts_rows(self, column: int) -> bool:
         """Whether `column` numbers the rows, from 0 or from 1."""
-        return self.cells(column) in (
-            [str(start + row) for row in range(len(self.rows))] for start in (0, 1)
-        )
+        counts = ([str(start + row) for row in range(len(self))] for start in (0, 1))
+        return self.cells(column) in counts
 
     def find(self, pattern: str, unless: str = "") -> int | None:
         """The column that has a word matching `pattern` in its name, and none matching `unless`."""
@@ -63,58 +74,62 @@ class Table:
 
     def numbers(self, columns: Sequence[int]) -> Float[np.ndarray, "rows columns"]:
         """The values in `columns`, with NaN for cells that are empty or marked as missing."""
+        if self._clean_values is not None:
+            return self._clean_values[:, list(columns)]
         cells = [self.cells(column) for column in columns]
         try:
             return np.array(cells, float).T
         except ValueError:
-            cells = [[_plain(cell) for cell in column] for column in cells]
-        decimal = self._decimal_mark(cells)
-        return np.array(
-            [[self._number(cell, row, decimal) for row, cell in enumerate(c)] for c in cells]
-        ).T
+            flat = [plain(cell) for row in zip(*cells, strict=True) for cell in row]
+        decimal = decimal_mark(flat, self.delimiter)
+        values = np.empty(len(flat))
+        for index, cell in enumerate(flat):
+            if decimal is None and "," in cell:
+                raise InputError(
+                    f"{self.at(index // len(columns))}: the comma in {cell!r} could mark decimals "
+                    "or thousands. Save the table with decimal points and no thousands marks."
+                )
+            try:
+                values[index] = to_number(cell, decimal or ".")
+            except ValueError:
+                raise InputError(
+                    f"{self.at(index // len(columns))}: {cell[:40]!r} is not a number with "
+                    f"{decimal or '.'!r} as its decimal mark. Correct the cell, or remove the line."
+                ) from None
+        return values.reshape(-1, len(columns))
 
-    def _decimal_mark(self, columns: list[list[str]]) -> str:
-        cells = {cell for column in columns for cell in column if _NUMBER.fullmatch(cell)}
-        for decimal, other in (".,", ",."):
-            if any(
-                cell.count(decimal) == 1
-                and cell.rfind(decimal) > cell.rfind(other)
-                and not _is_grouped(cell, decimal)
-                for cell in cells
-            ):
-                return decimal
-        commas = sorted(cell for cell in cells if "," in cell)
-        if not commas or any(cell.count(",") > 1 for cell in commas):
-            return "."
-        # Only cells like 1,234 are left. A fixed number of decimals would show in every cell, and
-        # semicolons come from the countries that write decimal commas.
-        if len(commas) == len(cells) or self.delimiter == ";":
-            return ","
-        row = next(column.index(commas[0]) for column in columns if commas[0] in column)
-        raise InputError(
-            f"{self.path}, line {self.line_numbers[row]}: the comma in {commas[0]!r} could mark "
-            "decimals or thousands. Save the table with decimal points and no thousands marks."
-        )
-
-    def _number(self, cell: str, row: int, decimal: str) -> float:
-        if cell.lower() in _MISSING:
-            return np.nan
-        thousands = "," if decimal == "." else "."
-        whole, mark, fraction = cell.partition(decimal)
-        if _is_grouped(whole, thousands):
-            whole = whole.replace(thousands, "")
+    @cached_property
+    def _clean_values(self) -> np.ndarray | None:
+        """All cells, if all are plain numbers, as in the large tables that programs write."""
         try:
-            if thousands not in whole + fraction:
-                return float(f"{whole}.{fraction}" if mark else whole)
+            values = np.loadtxt(
+                self.lines, comments=None, delimiter=self.delimiter.strip(" ") or None, ndmin=2
+            )
         except ValueError:
-            pass
-        raise InputError(
-            f"{self.path}, line {self.line_numbers[row]}: {cell[:40]!r} is not a number with "
-            f"{decimal!r} as its decimal mark. Correct the cell, or remove the line."
-        )
+            return None
+        return values if values.shape[1] == self.width else None
+
+    @cached_property
+    def _rows(self) -> list[Row]:
+        with reading(self.path, "text table"):
+            header = next((row for _, row in _split([self.header], self.delimiter)), None)
+            rows = [
+                (self.lines_above + number, row)
+                for number, row in _split(self.lines, self.delimiter)
+                if row != header and not _is_comment(row)
+            ]
+        while len(rows) > 1 and _is_footer(rows[-1][1]):
+            rows.pop()
+        for number, row in rows:
+            if len(row) > self.width and "".join(row[self.width :]).strip():
+                raise InputError(
+                    f"{self.path}, line {number}: {len(row)} cells in a table of {self.width} "
+                    "columns. If the numbers have decimal commas, separate columns with semicolons."
+                )
+        return rows
 
 
-def read_table(path: PathLike, known_names: Mapping[str, str]) -> Table:
+def read_table(path: PathLike, known_names: Collection[str]) -> Table:
     """The table in a text file. A row that has two of the `known_names` patterns is its header."""
     path = check_input(path)
     if path.stat().st_size > MAX_TABLE_BYTES:
@@ -122,87 +137,85 @@ def read_table(path: PathLike, known_names: Mapping[str, str]) -> Table:
     with reading(path, "text table"):
         text = path.read_text(encoding="utf-8-sig", errors="replace")
         if "\0" in text:
-            raise InputError(f"{path}: this is not a UTF-8 text table. Save it as CSV (UTF-8).")
+            raise InputError("this is not a UTF-8 text table. Save it as CSV (UTF-8).")
         lines = text.split("\n")
-        delimiter = _find_delimiter(path, lines)
-        numbered = list(_split(lines, delimiter))
-    names, start = _find_header([row for _, row in numbered[:_SAMPLE_ROWS]], known_names)
-    header = numbered[start - 1][1] if names else None
-    body = [
-        (n, row) for n, row in numbered[start:] if row != header and row[0][:1] not in ("#", "%")
-    ]
-    if not body:
-        raise InputError(f"{path}: there are no rows below the header. Export the table again.")
-    table = Table(path, names, [row for _, row in body], [n for n, _ in body], delimiter)
-    _check_widths(table)
-    return table
+        samples = {d: list(islice(_split(lines, d), _SAMPLE_ROWS)) for d in "\t;|, "}
+        delimiter = _find_delimiter(samples, known_names)
+    rows = samples[delimiter]
+    names, header, start = _find_header([row for _, row in rows], known_names)
+    above = rows[start - 1][0] if start else 0
+    header_line = lines[rows[header][0] - 1] if names else ""
+    width = len(names or rows[start][1])
+    return Table(path, names, header_line, lines[above:], above, delimiter, width)
 
 
-def _split(lines: list[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    """Line number and cells of each row that isn't blank."""
+def _split(lines: list[str], delimiter: str) -> Iterator[Row]:
+    """The rows that aren't blank."""
     spaced = (line.replace("\t", " ").strip() for line in lines) if delimiter == " " else lines
     reader = csv.reader(spaced, delimiter=delimiter, skipinitialspace=True)
     return ((reader.line_num, row) for row in reader if "".join(row).strip())
 
 
-def _find_delimiter(path: Path, lines: list[str]) -> str:
-    counts = {}
-    for delimiter in _DELIMITERS:
-        rows = [row for _, row in islice(_split(lines, delimiter), _SAMPLE_ROWS)]
-        counts[delimiter] = sum(_is_data(row) and "," not in row for row in rows)
-    if not any(counts.values()):
+def _find_delimiter(samples: dict[str, list[Row]], known_names: Collection[str]) -> str:
+    """The first that gives rows of numbers under a known header, or else rows of numbers."""
+    data = {d: [row for _, row in rows if _is_data(row)] for d, rows in samples.items()}
+    most = max(map(len, data.values()))
+    if not most:
         raise InputError(
-            f"{path}: no rows of two or more numbers were found. Give a table with one coordinate "
-            "in each column, as plain numbers separated by commas, semicolons or tabs."
+            "no rows of two or more numbers were found. Give a table with one coordinate in each "
+            "column, as plain numbers separated by commas, semicolons or tabs."
         )
-    return next(d for d in _DELIMITERS if 2 * counts[d] > max(counts.values()))
+    possible = [delimiter for delimiter, rows in data.items() if 2 * len(rows) > most]
+    headed = [d for d in possible if any(_is_header(row, known_names) for _, row in samples[d])]
+    # "1,5 2,5" has numbers between its commas too, but only its spaces leave nothing else.
+    if possible == [",", " "] and all(is_number(cell) for cell in data[" "][-1]):
+        return " "
+    return (headed or possible)[0]
 
 
 def _find_header(
-    rows: list[list[str]], known_names: Mapping[str, str]
-) -> tuple[list[str] | None, int]:
-    """The column names, if any, and the index of the first row of data."""
-
-    def known(row: list[str]) -> int:
-        return sum(any(has_word(cell, p) for p in known_names.values()) for cell in row)
-
-    headers = [i for i, row in enumerate(rows) if known(row) >= 2 and not _is_data(row)]
-    after = headers[0] if headers else 0
-    first = next((i for i in range(after, len(rows)) if _is_data(rows[i])), len(rows))
-    if headers:
-        header = max(i for i in headers if i < first)
-        names = [name.strip() for name in rows[header]]
-        if names[0] in ("#", "%") and first < len(rows) and len(rows[first]) < len(names):
-            names = names[1:]
-        below = rows[header + 1] if header + 1 < first else []
-        if any(cell.strip().lower() not in _MISSING for cell in below) and not re.search(
-            r"\d", "".join(below)
-        ):
-            units = [*below, *[""] * len(names)]
-            return [f"{n} {u}".strip() for n, u in zip(names, units, strict=False)], header + 2
-        return names, header + 1
-    if first and len(rows[first - 1]) == len(rows[first]) and all(rows[first - 1][1:]):
-        return [name.strip() for name in rows[first - 1]], first
-    return None, first
+    rows: list[list[str]], known_names: Collection[str]
+) -> tuple[list[str] | None, int, int]:
+    """The column names, if any, the index of their row, and that of the first row of cells."""
+    data = [index for index, row in enumerate(rows) if _is_data(row)]
+    headers = [index for index in range(data[-1]) if _is_header(rows[index], known_names)]
+    if not headers:
+        first = data[0]
+        if rows[first] in _PANDAS_HEADERS and data[1:] and "." in "".join(rows[data[1]]):
+            first += 1
+        above = rows[first - 1] if first else []
+        named = len(above) == len(rows[first]) and all(above[1:]) and not _is_comment(above)
+        return [name.strip() for name in above] if named else None, first - 1, first
+    first = next(index for index in data if index > headers[0])
+    header = max(index for index in headers if index < first)
+    names = [name.strip() for name in rows[header]]
+    if names[0] in _COMMENT_MARKS and len(rows[first]) < len(names):
+        names = names[1:]
+    units = rows[header + 1]
+    if header + 1 == first or re.search(r"\d", "".join(units)) or _is_comment(units):
+        return names, header, header + 1
+    units = units + [""] * len(names)
+    names = [f"{name} {unit}".strip() for name, unit in zip(names, units, strict=False)]
+    return names, header, header + 2
 
 
-def _check_widths(table: Table) -> None:
-    width = table.width
-    for number, row in zip(table.line_numbers, table.rows, strict=True):
-        if len(row) > width and "".join(row[width:]).strip():
-            raise InputError(
-                f"{table.path}, line {number}: {len(row)} cells in a table of {width} columns. If "
-                "the numbers have decimal commas, separate the columns with semicolons."
-            )
+def _is_header(row: list[str], known_names: Collection[str]) -> bool:
+    known = sum(any(has_word(cell, pattern) for pattern in known_names) for cell in row)
+    return known >= 2 and not _is_data(row)
 
 
 def _is_data(row: list[str]) -> bool:
-    return sum(bool(_NUMBER.fullmatch(_plain(cell))) for cell in row) >= 2
+    cells = (plain(cell) for cell in row)
+    return sum(is_number(cell) or (len(cell) > 1 and is_missing(cell)) for cell in cells) >= 2
 
 
-def _plain(cell: str) -> str:
-    return re.sub(r"(?<=\d) (?=\d{3}\b)", "", cell.translate(_PLAIN).strip())
+def _is_comment(row: list[str]) -> bool:
+    # "#3" may name a point and "#N/A" is a cell, so a row of data needs a space after its mark.
+    return row[0].startswith(_COMMENT_MARKS) and (row[0][1:2] in " " or not _is_data(row))
 
 
-def _is_grouped(cell: str, mark: str) -> bool:
-    return bool(re.fullmatch(rf"[+-]?[1-9]\d{{0,2}}({re.escape(mark)}\d{{3}})+", cell))
+def _is_footer(row: list[str]) -> bool:
+    """Whether `row` is a spreadsheet's total, or a note below the table."""
+    first = plain(row[0])
+    note = not "".join(row[1:]).strip() and not is_number(first) and not is_missing(first)
+    return note or any(_SUMMARY.fullmatch(cell) for cell in row)

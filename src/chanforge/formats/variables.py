@@ -10,7 +10,8 @@ import numpy as np
 from chanforge.formats.limits import check_memory
 
 SLAB_BYTES = 2**20
-_PART_NAMES = (("real", "imag"), ("re", "im"), ("r", "i"), ("i", "q"))
+_TILE_VALUES, _TILE_RUN = 2**17, 256
+PART_NAMES = (("real", "imag"), ("real", "imaginary"), ("re", "im"), ("r", "i"), ("i", "q"))
 
 
 @dataclass(frozen=True)
@@ -82,11 +83,12 @@ def copy(target: np.ndarray, source: np.ndarray) -> None:
     """`target[...] = source`, where `source` may hold complex numbers as pairs of fields."""
     parts = _part_names(source.dtype) if source.dtype.names else None
     if parts is None:
-        target[...] = source
-    elif source.dtype == [(part, target.real.dtype) for part in parts]:
-        target[...] = source.view(target.dtype)
+        _copy_in_tiles(target, source)
+    elif source.dtype in ([(part, kind) for part in parts] for kind in ("f4", "f8")):
+        _copy_in_tiles(target, source.view(f"c{source.dtype.itemsize}"))
     else:
-        target.real, target.imag = source[parts[0]], source[parts[1]]
+        _copy_in_tiles(target.real, source[parts[0]])
+        _copy_in_tiles(target.imag, source[parts[1]])
 
 
 def fill_from_stream(target: np.ndarray, stream: Any, stored: np.dtype, pieces: int = 2) -> None:
@@ -110,6 +112,25 @@ def slabs(length: int, step: int) -> Iterator[slice]:
     return (slice(start, min(start + step, length)) for start in range(0, length, step))
 
 
+def _copy_in_tiles(target: np.ndarray, source: np.ndarray) -> None:
+    """A transposing copy is up to four times faster in tiles that fit the cache."""
+    axes = [axis for axis in range(source.ndim) if source.shape[axis] > 1]
+    fastest = [min(axes, key=array.strides.__getitem__, default=0) for array in (source, target)]
+    if fastest[0] == fastest[1]:
+        target[...] = source
+    elif source.size <= _TILE_VALUES:
+        target[...] = source.copy("K")
+    else:
+        axis = fastest[0]
+        if source.shape[axis] <= _TILE_RUN:
+            axis = max(set(axes) - {axis}, key=target.strides.__getitem__)
+        # Odd lengths, since strides that are powers of two all fall in one set of the cache.
+        middle = source.shape[axis] // 2 | 1
+        for half in (slice(middle), slice(middle, None)):
+            index = (slice(None),) * axis + (half,)
+            _copy_in_tiles(target[index], source[index])
+
+
 def _read_exactly(stream: Any, target: np.ndarray) -> None:
     memory = target.reshape(-1).view(np.uint8)
     for part in slabs(len(memory), SLAB_BYTES // 4):
@@ -119,7 +140,7 @@ def _read_exactly(stream: Any, target: np.ndarray) -> None:
 
 def _part_names(stored: np.dtype) -> tuple[str, str] | None:
     fields = {name.lower(): name for name in stored.names or () if stored[name].kind in "iuf"}
-    for real, imag in _PART_NAMES:
+    for real, imag in PART_NAMES:
         if set(fields) == {real, imag}:
             return fields[real], fields[imag]
     return None

@@ -77,16 +77,15 @@ def _draw_site(axes: "Axes", data: ChannelSet, marked: np.ndarray) -> None:
         axes.set(xlabel="Gain (dB)", ylabel="Users", title="No positions, so no map")
         return
     dots: dict[str, Any] = {"s": np.clip(60_000 / len(part), 3, 30), "lw": 0, "rasterized": True}
+    x, y, _ = part.positions.T
     if not covered.all():
-        axes.scatter(
-            *part.positions[~covered, :2].T, c=style.NO_PATH_COLOUR, label="No path", **dots
-        )
-    users = axes.scatter(*part.positions[covered, :2].T, c=gains, cmap=style.POWER_COLOURS, **dots)
+        axes.scatter(x[~covered], y[~covered], c=style.NO_PATH_COLOUR, label="No path", **dots)
+    users = axes.scatter(x[covered], y[covered], c=gains, cmap=style.POWER_COLOURS, **dots)
     axes.figure.colorbar(users, ax=axes, label="Gain (dB)", aspect=30)
     box = {"boxstyle": "round,pad=0.15", "facecolor": "white", "alpha": 0.85, "lw": 0}
-    for row, (x, y, _) in zip(marked, data.positions[marked], strict=True):
-        axes.plot(x, y, "o", mfc="none", mec=style.COLOURS[1], mew=1.5, ms=7)
-        axes.annotate(str(row), (x, y), (6, 5), textcoords="offset points", bbox=box)
+    for row, place in zip(marked, data.positions[marked, :2], strict=True):
+        axes.plot(*place, "o", mfc="none", mec=style.COLOURS[1], mew=1.5, ms=7)
+        axes.annotate(str(row), place, (6, 5), textcoords="offset points", bbox=box)
     if data.bs_position is not None:
         axes.plot(*data.bs_position[:2], "k^", mec="white", ms=10, label="Base station")
     if axes.get_legend_handles_labels()[0]:

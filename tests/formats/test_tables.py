@@ -1,0 +1,113 @@
+import numpy as np
+import pytest
+
+from chanforge import InputError
+from chanforge.dataset.files import load_positions
+from chanforge.formats.ports import read_ports
+
+PLACES = [[1391.25, -20.5, 1.5], [-14, 2033.75, 2]]
+
+
+@pytest.fixture
+def table(tmp_path):
+    def write(text):
+        path = tmp_path / "table.csv"
+        path.write_bytes(text if isinstance(text, bytes) else text.encode())
+        return path
+
+    return write
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1391.25,-20.5,1.5\n-14,2033.75,2",
+        "1391.25, -20.5, 1.5,\r\n\r\n-14, 2033.75, 2,\r\n,,,\r\n",
+        "\ufeffX;Y;Z\r1391,25;-20,5;1,5\r-14;2033,75;2\r",
+        "x\ty\tz\n1.391,25\t−20,5\t1,5\n−14\t2.033,75\t2",
+        "1391,25 -20,5 1,5\n-14 2033,75 2",
+        "# x y z\n  1.39125e3   -20.5  1.5\n# a pause\n  -14  2033.75  2",
+        '"x","y","z"\n"1,391.25","-20.5","1.5"\n"-14","2,033.75","2"',
+        "x;y;z\n1 391,25;-20,5;1,5\n-14;2'033,75;2",
+        "Drive 3, 2024, 12, 24\n\nHeight,id,posY,pos_x\n1.5,#1,-20.5,1391.25\n2,#2,2033.75,-14",
+        "Messung Köln\nx;y;Höhe z\n1391,25;-20,5;1,5\n-14;2033,75;2".encode("cp1252"),
+        "x,y,z\nkm,cm,m\n1.39125,-2050,1.5\n-0.014,203375,2",
+        "x,y,z\n-,-,-\n1391.25,-20.5,1.5\nx,y,z\n-14,2033.75,2",
+        "n,x,y,z\n1,1391.25,-20.5,1.5\n2,-14,2033.75,2\nTotal,1377.25,2013.25,3.5\nSource: GPS",
+        "t,x,y,z\n1 Mar 2024 10:00,1391.25,-20.5,1.5\n1 Mar 2024 10:01,-14,2033.75,2",
+        "bs_x,bs_y,Easting,Northing,z,vel_x\n0,0,1391.25,-20.5,1.5,9\n0,0,-14,2033.75,2,9",
+        ",0,1,2\n0,1391.25,-20.5,1.5\n1,-14,2033.75,2",
+        "0,1,2\n1391.25,-20.5,1.5\n-14,2033.75,2",
+        "1,1391.25,-20.5,1.5\n2,-14,2033.75,2",
+        "Var1,Var2,Var3\n1391.25,-20.5,1.5\n-14,2033.75,2",
+        "sep=;\n1391.25;-20.5;1.5\n-14;2033.75;2",
+    ],
+)
+def test_a_table_as_people_save_it_gives_the_same_positions(table, text):
+    np.testing.assert_allclose(load_positions(table(text)), PLACES)
+
+
+def test_three_fixed_decimals_are_not_thousands(table):
+    assert load_positions(table("12,345\t1,000\n7,500\t2,250")).tolist() == [
+        [12.345, 1],
+        [7.5, 2.25],
+    ]
+
+
+def test_a_matrix_with_a_column_for_each_user_is_turned(table):
+    positions = np.arange(24).reshape(3, 8)
+    text = "\n".join(",".join(map(str, row)) for row in positions)
+    np.testing.assert_array_equal(load_positions(table(text)), positions.T)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("x\ty\n950\t1,020\n980\t1,045", "line 2: the comma in '1,020' could mark decimals or"),
+        ("x,y,z\n1,5,2,5,1,5", "line 2: 6 cells in a table of 3 columns"),
+        ("1,5,2,5\n7,5,3,5", "4 columns and no names"),
+        ("x,y\n1,2\n\n3,about 4", "line 4: 'about 4' is not a number"),
+        ("x;y\n1,5;2.5\n3,5;4.5", "is not a number"),
+        ("#DIV/0!,#N/A\n1,2\n3,4", "1 of 3 positions are missing.* index 0"),
+        ("x,y\n1,2\n3\n5,6", "1 of 3 positions are missing.* index 1"),
+        ("range,bearing\n1,2", "Name those with the positions x, y and z"),
+        ("gps_x,gps_y,true_x,true_y\n1,2,3,4", "'gps_x' and 'true_x' could mean the same"),
+        ("lat,lon\n5231.2,1324.3", "decimal degrees"),
+        ("x,y,z\n", "no rows of two or more numbers"),
+        ("x,y\n1,2".encode("utf-16"), r"Save it as CSV \(UTF-8\)"),
+    ],
+)
+def test_a_doubtful_table_is_refused_with_its_cause(table, text, message):
+    with pytest.raises(InputError, match=f"table.csv.*{message}"):
+        load_positions(table(text))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "port,y,z\n1,0,0\n2,0,0\n3,0.5,1\n4,0.5,1",
+        "Panel;Z [mm];Y [mm];Slant\nA;0;0;+45°\nA;0;0;-45°\nB;1;0,5;45\nB;1;0,5;−45",
+        "x,y,z,Polarization\n0,0,0,V\n0,0,0,H\n0,0.5,1,v\n0,0.5,1,h",
+        "x,y,z,pol\n0,0,0,\n0,0,0,\n0,0.5,1,\n0,0.5,1,",
+        "0 0 0 V\n0 0 0 H\n0 0.5 1 V\n0 0.5 1 H",
+        "1,0,0,0\n2,0,0,0\n3,0,0.5,1\n4,0,0.5,1",
+    ],
+)
+def test_ports_have_coordinates_and_polarisations(table, text):
+    coordinates, polarisations = read_ports(table(text))
+    assert coordinates.tolist() == [[0, 0, 0], [0, 0, 0], [0, 0.5, 1], [0, 0.5, 1]]
+    assert polarisations.tolist() == [0, 1, 0, 1]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("x,y,z\n0,0,0\n1,,2", "line 3: a coordinate is missing"),
+        ("x,y,pol\n0,0,V\n1,1,", "line 3: the polarisation is missing"),
+        ("a,b\n0,0", "Name at least two"),
+        ("0,0,0,45\n0,0,0,-45", "no header"),
+    ],
+)
+def test_a_doubtful_table_of_ports_is_refused(table, text, message):
+    with pytest.raises(InputError, match=message):
+        read_ports(table(text))
