@@ -45,6 +45,7 @@ METHODS = {
     "channelgan": Method("published.gan", "GanGenerator", {"conditioned": False}),
     "cgan": Method("published.gan", "GanGenerator"),
     "gmm": Method("mixture", "MixtureGenerator"),
+    "paths": Method("paths", "PathsGenerator"),
     "nearest": Method("nearest", "NearestGenerator"),
     "noise": Method("nearest", "NearestGenerator", {"added_snr": 10.0}),
 }

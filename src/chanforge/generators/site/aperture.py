@@ -106,6 +106,8 @@ class Aperture:
         frequencies: Float[Tensor, "users dims"],
     ) -> Complex[Tensor, "users polarisations"]:
         """The unit-norm weights with which a path at `frequencies` best matches the snapshots."""
+        if self.polarisations == 1:
+            return snapshots.new_ones(len(snapshots), 1)
         seen = (snapshots * self.respond(frequencies).conj()[:, None]) @ self._membership
         return torch.linalg.eigh(seen.mT @ seen.conj()).eigenvectors[..., -1]
 

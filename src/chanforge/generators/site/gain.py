@@ -1,6 +1,6 @@
 """The gain at a position, in keeping with the measured user whose paths it borrows."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -9,7 +9,7 @@ from jaxtyping import Float, Int
 from chanforge.generators.site.neighbours import Kernel, Nearby, Neighbours
 
 # A neighbour whose gain is this far from the donor's is in another state, such as in shadow.
-_SAME_STATE_DB = 8
+_SAME_STATE_DB = 8.0
 # Path loss in dB for each decade of distance, as expected before any measurement.
 _USUAL_SLOPE, _SLOPE_DOUBT = -22.0, 6.0
 # Shadowing is shared between neighbours, so a site holds only so many independent looks at it.
@@ -18,12 +18,14 @@ _INDEPENDENT_LOOKS = 30
 
 @dataclass(frozen=True, eq=False)
 class GainModel:
-    """Path loss by distance, plus the shadowing of the neighbours that are like the donor."""
+    """Path loss by distance, plus the shadowing of those neighbours that are like the donor."""
 
     slope: float
     shadowing: Float[np.ndarray, " users"]
     kernel: Kernel
-    scatter: float
+    scatter: float = 0.0
+    # Gains in dB, and the correction to add at each.
+    corrections: Float[np.ndarray, "2 knots"] = field(default_factory=lambda: np.zeros((2, 1)))
 
     @classmethod
     def fit(
@@ -37,29 +39,45 @@ class GainModel:
         rows, nearby = neighbours.left_out
         around = shadowing[nearby.users]
 
-        def estimate(weights: np.ndarray) -> np.ndarray:
-            return _blend(around, weights, around[np.arange(len(rows)), weights.argmax(1)])
+        def error(weights: np.ndarray) -> float:
+            closest = around[np.arange(len(rows)), weights.argmax(1)]
+            return float(np.abs(_blend(around, weights, closest) - shadowing[rows]).mean())
 
-        kernel = Kernel.tuned(
-            neighbours, lambda w: float(np.abs(estimate(w) - shadowing[rows]).mean())
-        )
-        return cls(slope, shadowing, kernel, 0.0)
+        return cls(slope, shadowing, Kernel.tuned(neighbours, error))
 
-    def with_scatter(self, neighbours: Neighbours, donors: Int[np.ndarray, " positions"]) -> Self:
-        """Averaging narrows the spread of gains: put it back, as far as position can't tell it."""
+    def with_true_spread(
+        self,
+        neighbours: Neighbours,
+        donors: Int[np.ndarray, " left_out"],
+        distances: Float[np.ndarray, " users"],
+        rng: np.random.Generator,
+    ) -> Self:
+        """Averaging narrows the distribution of gains: give it back its measured width.
+
+        Scatter does so as far as position can't tell the gain, and matching quantiles the rest.
+        """
         rows, nearby = neighbours.left_out
         truth, estimates = self.shadowing[rows], self._shadowing_near(nearby, donors)
-        unexplained = min(1.0, np.mean((truth - estimates) ** 2) / (truth.var() + 1e-9))
-        lost = max(0.0, truth.var() - estimates.var())
-        return replace(self, scatter=float(unexplained * np.sqrt(lost)))
+        error, spread = (np.median((truth - guess) ** 2) for guess in (estimates, np.median(truth)))
+        lost = np.sqrt(max(0.0, truth.var() - estimates.var()))
+        scatter = float(lost * min(1.0, error / (spread + 1e-9)))
 
-    def expected_db(
+        loss = self.slope * np.log10(distances[rows])
+        drawn = (loss + estimates)[:, None] + scatter * rng.standard_normal((len(rows), 16))
+        return replace(
+            self, scatter=scatter, corrections=_match_quantiles(drawn, loss + truth, rng)
+        )
+
+    def draw_db(
         self,
         nearby: Nearby,
-        donors: Int[np.ndarray, " positions"],
-        distances: Float[np.ndarray, " positions"],
-    ) -> Float[np.ndarray, " positions"]:
-        return self.slope * np.log10(distances) + self._shadowing_near(nearby, donors)
+        donors: Int[np.ndarray, " users"],
+        distances: Float[np.ndarray, " users"],
+        normal: Float[np.ndarray, " users"],
+    ) -> Float[np.ndarray, " users"]:
+        drawn = self.slope * np.log10(distances) + self._shadowing_near(nearby, donors)
+        drawn += self.scatter * normal
+        return drawn + np.interp(drawn, self.corrections[0], self.corrections[1])
 
     def _shadowing_near(self, nearby: Nearby, donors: np.ndarray) -> np.ndarray:
         weights = self.kernel.weights(nearby)
@@ -75,8 +93,17 @@ def _path_loss_slope(gains_db: np.ndarray, decades: np.ndarray) -> float:
     if decades.var() < 1e-12:
         return 0.0
     slope = np.cov(decades, gains_db, ddof=0)[0, 1] / decades.var()
-    doubt = (
-        np.var(gains_db - slope * decades) / decades.var() / min(len(decades), _INDEPENDENT_LOOKS)
-    )
+    looks = min(len(decades), _INDEPENDENT_LOOKS)
+    doubt = np.var(gains_db - slope * decades) / decades.var() / looks
     trust = _SLOPE_DOUBT**2 / (_SLOPE_DOUBT**2 + doubt)
     return float(np.clip(trust * slope + (1 - trust) * _USUAL_SLOPE, -45, 0))
+
+
+def _match_quantiles(drawn: np.ndarray, truth: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Quantiles of `drawn` and their gaps to those of `truth`, shrunk where they may be chance."""
+    knots = int(np.clip(len(truth) // 20, 2, 40))
+    shares = (np.arange(knots) + 0.5) / knots
+    resampled = rng.integers(len(truth), size=(32, len(truth)))
+    gaps = np.quantile(truth[resampled], shares, 1) - np.quantile(drawn[resampled], shares, (1, 2))
+    gap = gaps.mean(1)
+    return np.stack([np.quantile(drawn, shares), gap**3 / (gap**2 + gaps.var(1) + 1e-12)])

@@ -11,7 +11,7 @@ import torch
 from jaxtyping import Complex, Float
 from torch import Tensor
 
-from chanforge.generators.site.neighbours import Kernel, Nearby, Neighbours
+from chanforge.generators.site.neighbours import Kernel, Nearby, Neighbours, any_row
 from chanforge.generators.site.paths import squared_norms, unit_norm
 from chanforge.training.randomness import RowNoise
 
@@ -20,6 +20,8 @@ _GRAM_USERS = 1500
 _BLENDED = 6
 # Kept under one, so that no draw repeats a measurement.
 _MOST_COHERENT = 0.95
+# Channels at unit norm look a little whiter, and so steadier, than they were.
+_FADING_MARGIN = 1.3
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,9 +54,9 @@ class Covariance:
         roots = [self.user_root, self.station_root, self.band_root]
         white = noise.complex_normal(count, *(root.shape[1] for root in roots))
         product = _transform(torch.from_numpy(white), roots)
-        rows = torch.from_numpy(noise.uniform(count, _MIXED)) * len(self.samples)
+        rows = torch.from_numpy(any_row(len(self.samples), noise.uniform(count, _MIXED)))
         weights = torch.from_numpy(noise.complex_normal(count, _MIXED)) / _MIXED**0.5
-        mixed = _combine(self.samples, rows.long() % len(self.samples), weights)
+        mixed = _combine(self.samples, rows, weights)
         return self.sample_share**0.5 * mixed + (1 - self.sample_share) ** 0.5 * product
 
     @property
@@ -152,3 +154,17 @@ def _blend(samples: Tensor, users: np.ndarray, weights: np.ndarray) -> Tensor:
 
 def _likeness(first: Tensor, second: Tensor) -> Tensor:
     return torch.linalg.vecdot(first, second).abs().square()
+
+
+def split_fading(
+    channels: Complex[Tensor, "users user station band"], power: Float[np.ndarray, " users"]
+) -> tuple[Complex[Tensor, "users user station band"], Float[np.ndarray, " users"]]:
+    """Unit-norm `channels` with their fading put back, and the large-scale power that remains.
+
+    A Gaussian fades by itself, so only the spread of gains beyond that belongs to position.
+    """
+    relative = power / power.mean()
+    spread = np.var(10 * np.log10(relative)) + 1e-9
+    large_scale = max(0.0, 1 - _FADING_MARGIN * Covariance.fit(channels).fading_variance / spread)
+    fading = torch.from_numpy(relative ** ((1 - large_scale) / 2)).float()
+    return channels * fading[:, None, None, None], power.mean() * relative ** np.sqrt(large_scale)

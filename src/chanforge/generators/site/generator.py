@@ -1,14 +1,13 @@
 """The default generator: coverage, gain and the channel's shape, each as a function of position."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 import torch
 from jaxtyping import Bool, Complex, Float
-from torch import Tensor
 
 from chanforge.dataset.channel_set import ChannelSet
 from chanforge.errors import InputError
@@ -17,27 +16,25 @@ from chanforge.generators.interface import Generator
 from chanforge.generators.site import records
 from chanforge.generators.site.coverage import Coverage
 from chanforge.generators.site.donors import path_traits, tune_donor_kernel
+from chanforge.generators.site.drafts import Drafts
 from chanforge.generators.site.gain import GainModel
-from chanforge.generators.site.gaussian import Covariance, GaussianModel
+from chanforge.generators.site.gaussian import GaussianModel, split_fading
 from chanforge.generators.site.geometry import Geometry
-from chanforge.generators.site.neighbours import Kernel, Neighbours, choose
-from chanforge.generators.site.noise_floor import noise_shares, rest_power
+from chanforge.generators.site.neighbours import Kernel, Neighbours
 from chanforge.generators.site.path_model import PathModel
-from chanforge.generators.site.paths import Paths
-from chanforge.generators.site.pursuit import extract_paths
-from chanforge.generators.site.survey import Survey, path_budget
+from chanforge.generators.site.resolution import Resolution
+from chanforge.generators.site.survey import Survey
 from chanforge.storage.model_file import State
 from chanforge.training.randomness import RowNoise
 
-_RESOLVED_PATHS = 12
-_DIFFUSE_PATHS = 12
+# Beyond this many users with a path, a random sample of them lends its paths.
 _MOST_DONORS = 20_000
-_DETECTION = 1.0
 
 
 @dataclass(frozen=True)
 class SiteSettings:
-    """
+    """What the measurements can't say, or may say wrongly.
+
     Attributes:
         bs_side: "tx" or "rx". By default, the side with more antennas.
         bs_ports: the base station's ports: a table's path, an `AntennaArray` or coordinates.
@@ -68,8 +65,7 @@ class SiteGenerator(Generator):
     neighbours: Neighbours
     donor_kernel: Kernel
     gain: GainModel
-    beams: PathModel | None
-    no_beams: GaussianModel | None
+    shape: PathModel | GaussianModel
     found: list[str]
 
     @classmethod
@@ -80,95 +76,59 @@ class SiteGenerator(Generator):
         _, rx, tx, *tones = measured.channels.shape
         uplink = rx > tx if settings.bs_side is None else settings.bs_side == "rx"
         has_path = measured.has_path
-        reached = measured[np.sort(rng.permutation(np.flatnonzero(has_path))[:_MOST_DONORS])]
+        rows = np.sort(rng.permutation(np.flatnonzero(has_path))[:_MOST_DONORS])
+        reached = measured[rows]
         survey = Survey.of(reached, uplink, settings.bs_ports, rng)
-        link, geometry, found = survey.link, survey.geometry, list(survey.findings)
+        geometry, found = survey.geometry, survey.findings
         positions, power = reached.require_positions(), reached.power
-        channels = survey.channels
 
         if survey.has_beams:
-            resolved = min(_RESOLVED_PATHS, path_budget(link))
-            faint = min(_DIFFUSE_PATHS, path_budget(link) - resolved)
-            paths = extract_paths(link, channels, resolved, faint)
-            noise = noise_shares(link, channels, paths, resolved, power, settings.snr)
-            if noise.any():
-                snr = 10 * math.log10((power * (1 - noise)).sum() / (power * noise).sum())
-                found.append(
-                    f"The measurements hold noise, at an SNR of {snr:.1f} dB. Generated channels don't."
-                )
-                floors = torch.from_numpy(
-                    noise / link.entries * (math.log(link.entries) + _DETECTION)
-                ).float()
-                paths = extract_paths(link, channels, resolved, 0, floors)
-                power = power * (1 - noise)
-                usable = ((paths.powers[:, 0] > 0).numpy()) & (noise < 0.5)
-                paths, positions, power = (
-                    paths[torch.from_numpy(usable)],
-                    positions[usable],
-                    power[usable],
-                )
-            elif faint:
-                rest = rest_power(link, channels, paths[:, :resolved])
-                tail = paths[:, resolved:]
-                tail = tail.scaled((rest / (tail.powers.sum(1) + 1e-12)).sqrt()[:, None])
-                paths = Paths.join([paths[:, :resolved], tail], 1)
-        neighbours = Neighbours(positions, geometry.station)
-        gains_db = 10 * np.log10(power)
-        no_beams = beams = None
-        if not survey.has_beams:
-            fading = Covariance.fit(channels).fading_variance
-            share = max(0.0, 1 - 1.3 * fading / (gains_db.var() + 1e-9))
-            centred = gains_db - 10 * np.log10(power.mean())
-            own = torch.from_numpy(10 ** ((1 - share) * centred / 20)).float()
-            no_beams = GaussianModel.fit(neighbours, channels * own[:, None, None, None])
-            gains_db = gains_db - (1 - math.sqrt(share)) * centred
-        gain = GainModel.fit(neighbours, gains_db, geometry.distances(positions))
-        traits = gain.shadowing[:, None] / 20
-        if survey.has_beams:
-            traits = np.column_stack(
-                [traits, path_traits(link, paths, geometry.direct(link, positions))]
-            )
-        kernel = tune_donor_kernel(neighbours, traits)
-        rows, nearby = neighbours.left_out
-        donors = nearby.users[
-            np.arange(len(rows)), choose(kernel.weights(nearby), rng.random(len(rows)))
-        ]
-        gain = gain.with_scatter(neighbours, donors)
-        if survey.has_beams:
-            beams = PathModel.fit(
-                link, geometry, neighbours, paths, resolved, donors, settings.steps, seed, device
-            )
+            resolution = Resolution.of(survey.link, survey.channels, power, settings.snr)
+            found = found + resolution.describe(power)
+            heard = _above_noise(resolution, measured.source)
+            # A few users lost in the noise are weak ones. Many of them are a dead zone.
+            has_path[rows[~heard]] = heard.mean() > 0.9
+            neighbours = Neighbours(positions[heard], geometry.station)
+            power, paths = (power * (1 - resolution.noise))[heard], resolution.paths[heard]
+            drafts = Drafts.fit(survey.link, geometry, neighbours, paths, resolution.resolved)
+            traits = path_traits(survey.link, paths, drafts.direct)
+        else:
+            neighbours, traits = Neighbours(positions, geometry.station), np.zeros((len(power), 0))
+            faded, power = split_fading(survey.channels, power)
+
+        distances = geometry.distances(neighbours.positions)
+        gain = GainModel.fit(neighbours, 10 * np.log10(power), distances)
+        kernel = tune_donor_kernel(neighbours, np.column_stack([gain.shadowing / 20, traits]))
+        left_out, nearby = neighbours.left_out
+        donors = kernel.choose(nearby, rng.random(len(left_out)))
         everyone = Neighbours(measured.require_positions().copy(), geometry.station)
-        coverage = None if has_path.all() else Coverage.fit(everyone, has_path)
         return cls(
-            uplink,
-            bool(tones),
-            geometry,
-            coverage,
-            neighbours,
-            kernel,
-            gain,
-            beams,
-            no_beams,
-            found,
-        )
+            uplink=uplink,
+            wideband=bool(tones),
+            geometry=geometry,
+            coverage=None if has_path.all() else Coverage.fit(everyone, has_path),
+            neighbours=neighbours,
+            donor_kernel=kernel,
+            gain=gain.with_true_spread(neighbours, donors, distances, rng),
+            shape=PathModel.fit(drafts, neighbours, donors, settings.steps, seed, device)
+            if survey.has_beams
+            else GaussianModel.fit(neighbours, faded),
+            found=found,
+        )._on(device)
 
     def draw(
         self, positions: Float[np.ndarray, "users 3"], noise: RowNoise
     ) -> Complex[np.ndarray, "users rx tx *subcarriers"]:
-        count = len(positions)
+        count, distances = len(positions), self.geometry.distances(positions)
         nearby = self.neighbours.near(positions, noise.uniform(count))
-        columns = choose(self.donor_kernel.weights(nearby), noise.uniform(count))
-        donors = nearby.users[np.arange(count), columns]
-        gains_db = self.gain.expected_db(nearby, donors, self.geometry.distances(positions))
-        gains_db += self.gain.scatter * noise.normal(count)
-        shapes = (
-            self.beams.draw(donors, positions, noise)
-            if self.beams
-            else self.no_beams.draw(nearby, noise)
-        )
-        scales = (10 ** (gains_db / 20) * math.sqrt(shapes.shape[3])).astype(np.float32)
-        channels = shapes.cpu().numpy() * scales[:, None, None, None]
+        donors = self.donor_kernel.choose(nearby, noise.uniform(count))
+        gains_db = self.gain.draw_db(nearby, donors, distances, noise.normal(count))
+        if isinstance(self.shape, PathModel):
+            shapes = self.shape.draw(donors, positions, noise)
+        else:
+            shapes = self.shape.draw(nearby, noise)
+        scales = torch.from_numpy(10 ** (gains_db / 20) * math.sqrt(shapes.shape[3])).float()
+        channels = (shapes * scales.to(shapes.device)[:, None, None, None]).cpu().numpy()
         channels = channels.swapaxes(1, 2) if self.uplink else channels
         return channels if self.wideband else channels[..., 0]
 
@@ -197,4 +157,19 @@ class SiteGenerator(Generator):
 
     @classmethod
     def restore(cls, state: State, device: torch.device) -> Self:
-        return records.from_state(cls, state)
+        return records.from_state(cls, state)._on(device)
+
+    def _on(self, device: torch.device) -> Self:
+        if isinstance(self.shape, PathModel):
+            self.shape.network.to(device)
+        return self
+
+
+def _above_noise(resolution: Resolution, source: str) -> Bool[np.ndarray, " users"]:
+    heard = resolution.paths.live[:, 0].numpy()
+    if heard.sum() < FEWEST_USERS:
+        raise InputError(
+            f"{source}: only {heard.sum()} users have a path above the noise, and a model needs "
+            f"at least {FEWEST_USERS}. Add stronger measurements, or correct --snr."
+        )
+    return heard

@@ -52,6 +52,30 @@ class Geometry:
             frequencies[:, -1] = self.delay_slope * self.distances(positions)
         return torch.from_numpy(frequencies)
 
+    def turns(
+        self,
+        link: Link,
+        frequencies: Float[Tensor, "users paths dims"],
+        before: Float[Tensor, "users dims"],
+        after: Float[Tensor, "users dims"],
+    ) -> Float[Tensor, "users paths dims"]:
+        """The change in paths that keep their angle to a direct path, as that changes.
+
+        Frequency is the sine of an angle, so paths crowd together towards the array's ends.
+        """
+        turns = (after - before)[:, None].repeat(1, frequencies.shape[1], 1)
+        if self.at_station is not None:
+            span = link.spans[1]
+            mapping = torch.from_numpy(self.at_station.mapping).float()
+            spacings, offsets = mapping[:, :3].norm(dim=1), mapping[:, 3]
+            start, end = before[:, None, span], after[:, None, span]
+            own = start + wrap(frequencies[..., span] - start)
+            own, start, end = (
+                ((f - offsets) / spacings).clamp(-1, 1).asin() for f in (own, start, end)
+            )
+            turns[..., span] = spacings * ((own + end - start).sin() - own.sin())
+        return turns
+
     def distances(self, positions: Float[np.ndarray, "users 3"]) -> Float[np.ndarray, " users"]:
         """Metres from the base station; all ones where it is unknown."""
         if self.station is None:

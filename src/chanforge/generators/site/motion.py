@@ -20,15 +20,15 @@ from chanforge.generators.site.paths import Link, Paths, wrap
 _WITNESSES = 10
 _PROPOSERS = 4
 _BATCH = 64
-# A path counts as seen again within this share of a beam width, and of this many cycles.
+# A path counts as seen again within this share of a beam width, and within this many cycles.
 _MATCH_BEAMS, _MATCH_CYCLES = 0.2, 0.015
-# Sightings that a gradient must win by: two neighbours fit any gradient exactly.
-_MARGIN = 2.5
+# At most this share of the gradients that are kept may be chance.
+_FALSE_SHARE = 0.25
 
 
 @dataclass(frozen=True, eq=False)
 class Motion:
-    """A path moves by `follows` times the direct path's change, plus its gradient over the ground."""
+    """A path moves by `follows` times the direct path's change, plus its own gradient."""
 
     follows: Float[Tensor, "users paths"]
     gradients: Float[Tensor, "users paths 2 dims"]
@@ -44,46 +44,65 @@ class Motion:
         others = torch.from_numpy(nearby.users[:, :_WITNESSES])
         steps = -torch.from_numpy(nearby.steps[:, :_WITNESSES, :2]).float()
         turns = direct[others] - direct[:, None]
-        parts = [
-            _test_motions(paths[rows], paths[others[rows]], steps[rows], turns[rows], tolerance)
-            for rows in torch.arange(len(direct)).split(_BATCH)
-        ]
-        following, staying, tracking, gradients = map(torch.cat, zip(*parts, strict=True))
 
-        tracked = tracking > torch.maximum(following, staying) + _MARGIN
-        lead = following - staying
-        offsets = wrap(paths.frequencies - direct[:, None])[..., link.spans[1]]
-        is_direct = (offsets.abs() < tolerance[link.spans[1]]).all(2)
-        # Where its own sightings don't decide, a path does what most undecided ones do.
-        habit = (lead * paths.powers.sqrt())[~tracked & ~is_direct].sum().sign()
-        follows = (lead + habit + is_direct >= 0) & ~tracked
+        def tested(rows: Tensor, witnesses: Tensor) -> tuple[Tensor, ...]:
+            parts = [
+                _test_motions(
+                    paths[some], paths[witnesses[some]], steps[some], turns[some], tolerance
+                )
+                for some in rows.split(_BATCH)
+            ]
+            return tuple(map(torch.cat, zip(*parts, strict=True)))
+
+        everyone = torch.arange(len(direct))
+        follow_lead, gradient_lead, gradients = tested(everyone, others)
+        # Among many paths some line up by chance: as many as with the neighbours in wrong places.
+        few = everyone[:: 1 + len(everyone) // 300]
+        tracked = gradient_lead > _margin(gradient_lead[few], tested(few, others.flip(1))[1])
+
+        offsets = wrap(paths.frequencies - direct[:, None]).abs() / tolerance
+        is_direct = (offsets[..., link.spans[1]] < 1).all(2)
+        # Where its own sightings don't decide, a path does what most such paths do.
+        habit = (follow_lead * paths.powers.sqrt())[~tracked & ~is_direct].sum().sign()
+        follows = (follow_lead + habit + is_direct >= 0) & ~tracked
         reach = steps.norm(dim=2).amax(1).clamp(min=1e-6)
         return cls(follows.float(), gradients * tracked[..., None, None], reach)
 
     def shifts(
-        self, donors: Tensor, steps: Float[Tensor, "users 3"], turns: Float[Tensor, "users dims"]
+        self,
+        donors: Tensor,
+        steps: Float[Tensor, "users 3"],
+        turns: Float[Tensor, "users paths dims"],
     ) -> Float[Tensor, "users paths dims"]:
         """The change in each donor's frequencies over `steps`, as the direct path `turns`."""
         ground = steps[:, :2]
         ground = ground / (ground.norm(dim=1) / self.reach[donors]).clamp(min=1)[:, None]
         drift = (self.gradients[donors] * ground[:, None, :, None]).sum(2)
-        return self.follows[donors, :, None] * turns[:, None] + drift
+        # Paths past those that were tested are diffuse, and go as the strongest does.
+        slots = torch.arange(turns.shape[1])
+        slots = slots * (slots < drift.shape[1])
+        return self.follows[donors][:, slots, None] * turns + drift[:, slots]
+
+
+def _margin(leads: Tensor, by_chance: Tensor) -> float:
+    """The least lead in sightings, from the two that any gradient has, that chance seldom gives."""
+    for margin in np.arange(2, _WITNESSES, 0.5):
+        if (by_chance > margin).sum() < _FALSE_SHARE * (leads > margin).sum():
+            return float(margin)
+    return _WITNESSES
 
 
 def _test_motions(
     paths: Paths, others: Paths, steps: Tensor, turns: Tensor, tolerance: Tensor
 ) -> tuple[Tensor, ...]:
-    """Sightings of each path if it follows, stays or has its best gradient; and that gradient."""
+    """Sightings that following gains on staying, and a gradient on both; and that gradient."""
     count = paths.amplitudes.shape[1]
-    live = paths.powers > 0
+    live = paths.live
     users, slots = live.nonzero(as_tuple=True)
     steps, turns = steps[users], turns[users]
     # (path, neighbour, neighbour's path, dims)
     gaps = wrap(others.frequencies[users] - paths.frequencies[users, slots, None, None])
-    unlike = (others.amplitudes[users].abs().square() + 1e-12).log10() - paths.levels[live][
-        :, None, None
-    ]
-    unlike = unlike.square()
+    unlike = (others.levels[users] - paths.levels[live][:, None, None]).square()
 
     def sightings(shifts: Tensor) -> tuple[Tensor, Tensor]:
         """For (path, motion, neighbour, dims) shifts: how well, and by which gap, each is seen."""
@@ -103,7 +122,8 @@ def _test_motions(
     scores[live] = sightings(motions)[0].sum(2)
     found = torch.zeros(len(live), count, *gradients.shape[2:])
     found[live] = gradients[:, 0]
-    return *scores.unbind(2), found
+    following, staying, tracking = scores.unbind(2)
+    return following - staying, tracking - torch.maximum(following, staying), found
 
 
 def _proposals(

@@ -118,14 +118,18 @@ class Kernel:
         squares = nearby.distances**2 - (1 - self.radial**2) * nearby.outward**2
         return softmax(-self.sharpness / 2 * np.log(squares + self.blur**2), axis=1)
 
-
-def choose(
-    weights: Float[np.ndarray, "positions nearest"], uniform: Float[np.ndarray, " positions"]
-) -> Int[np.ndarray, " positions"]:
-    """A column of each row, drawn with the given weights."""
-    return (weights.cumsum(1)[:, :-1] < uniform[:, None]).sum(1)
+    def choose(
+        self, nearby: Nearby, uniform: Float[np.ndarray, " positions"]
+    ) -> Int[np.ndarray, " positions"]:
+        """One of the users near each position, drawn by weight."""
+        columns = (self.weights(nearby).cumsum(1)[:, :-1] < uniform[:, None]).sum(1)
+        return nearby.users[np.arange(len(columns)), columns]
 
 
 def _spread(rows: np.ndarray) -> np.ndarray:
     """Numbers from 0 to 1 that are fixed, and evenly spread over any run of rows."""
     return (rows * 0.6180339887498949) % 1
+
+
+def any_row(rows: int, uniform: Float[np.ndarray, "*shape"]) -> Int[np.ndarray, "*shape"]:
+    return np.minimum((uniform * rows).astype(int), rows - 1)

@@ -4,19 +4,22 @@ Scattering comes from some directions more than others, so further paths keep ex
 is white: they explain no more of it than of noise that we draw ourselves.
 """
 
+import math
+
 import numpy as np
 import torch
 from jaxtyping import Complex, Float
 from torch import Tensor
 
-from chanforge.generators.site.paths import Link, Paths, squared_norms, unit_norm
-from chanforge.generators.site.pursuit import extract_paths
+from chanforge.generators.site.paths import Link, Paths, unit_norm
+from chanforge.generators.site.pursuit import extract_paths, rest_power
 from chanforge.training.randomness import RowNoise
 
-# A white rest weaker than this harms nothing.
+# A white rest under this share of the power harms nothing.
 _NEGLIGIBLE = 2e-3
-# One that is stronger than this and follows each user's gain is Rician scattering.
+# One over this share that also follows each user's gain is Rician scattering.
 _TOO_STRONG = 0.25
+_WHITE = 0.93
 
 
 def noise_shares(
@@ -28,42 +31,39 @@ def noise_shares(
     snr_db: float | None,
 ) -> Float[np.ndarray, " users"]:
     """The share of each channel's power that is noise: all zero if none is found or stated."""
-    live = torch.einsum("i,j,k->ijk", *(torch.tensor(a.gains != 0).float() for a in link.apertures))
-    white = unit_norm(
-        torch.from_numpy(RowNoise(0).complex_normal(min(32, len(channels)), *live.shape)) * live
-    )
-    count = paths.powers.shape[1]
+    clean = np.zeros(len(power))
+    faint = paths.amplitudes.shape[1] - resolved
+    if snr_db == math.inf or (snr_db is None and not faint):
+        return clean
+    white = _white_noise(link, 32 if link.entries < 4096 else 4)
     white_rest, white_end = _rests(
-        link, white, extract_paths(link, white, resolved, count - resolved), resolved
+        link, white, extract_paths(link, white, resolved, faint), resolved
     )
     rest, end = _rests(link, channels, paths, resolved)
     shares = np.clip(rest / np.median(white_rest), 1e-9, 0.99)
+    # A receiver's own noise is the same for all users; power control gives them all one SNR.
+    is_fixed = _spread(shares * power) < _spread(shares)
 
-    # A receiver's own noise is the same for all users; power control gives them all the same SNR.
-    fixed_floor = _spread(shares * power) < _spread(shares)
     if snr_db is not None:
-        ratio = 10 ** (-snr_db / 10)
-        if fixed_floor:
-            return np.minimum(ratio / (1 + ratio) * power.mean() / power, 0.99)
-        return np.full(len(power), ratio / (1 + ratio))
-    is_white = np.median(end / (rest + 1e-12)) > 0.93 * np.median(white_end / white_rest)
-    if count == resolved or not is_white or np.median(shares) < _NEGLIGIBLE:
-        return np.zeros(len(power))
-    if fixed_floor:
-        return np.minimum(np.median(shares * power) / power, 0.99)
-    return np.full(len(power), np.median(shares) if np.median(shares) < _TOO_STRONG else 0.0)
+        share = 1 / (1 + 10 ** (min(snr_db, 300) / 10))
+        floor = share * power.mean()
+    else:
+        share, floor = np.median(shares), np.median(shares * power)
+        is_white = np.median(end / rest) > _WHITE * np.median(white_end / white_rest)
+        if not is_white or share < _NEGLIGIBLE or (share > _TOO_STRONG and not is_fixed):
+            return clean
+    return np.minimum(floor / power, 0.99) if is_fixed else clean + share
+
+
+def _white_noise(link: Link, count: int) -> Complex[Tensor, "count user station band"]:
+    live = torch.einsum("i,j,k->ijk", *(torch.tensor(a.gains != 0).float() for a in link.apertures))
+    return unit_norm(torch.from_numpy(RowNoise(0).complex_normal(count, *live.shape)) * live)
 
 
 def _rests(link: Link, channels: Tensor, paths: Paths, resolved: int) -> tuple[np.ndarray, ...]:
     """The power left after the resolved paths, and after all."""
-    return tuple(rest_power(link, channels, some).numpy() for some in (paths[:, :resolved], paths))
-
-
-def rest_power(link: Link, channels: Tensor, paths: Paths) -> Float[Tensor, " users"]:
-    blocks = torch.arange(len(channels)).split(max(1, 2**20 // channels[0].numel()))
-    return torch.cat(
-        [squared_norms(channels[rows] - link.synthesise(paths[rows])) for rows in blocks]
-    )
+    parts = (paths[:, :resolved], paths)
+    return tuple(rest_power(link, channels, part).numpy() + 1e-12 for part in parts)
 
 
 def _spread(values: np.ndarray) -> float:

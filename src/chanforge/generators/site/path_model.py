@@ -1,7 +1,8 @@
-"""Channels for sites with beams: a neighbour's paths, moved, redrawn by diffusion and summed."""
+"""Channels for sites with beams: a draft of the paths, redrawn by diffusion, and summed."""
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -9,68 +10,59 @@ import torch
 from jaxtyping import Complex, Float, Int
 from torch import Tensor
 
-from chanforge.generators.site.denoiser import PathDenoiser
-from chanforge.generators.site.donors import usual_misses
-from chanforge.generators.site.geometry import Geometry
-from chanforge.generators.site.motion import Motion
-from chanforge.generators.site.neighbours import Neighbours
-from chanforge.generators.site.paths import Link, Paths, unit_norm, wrap
+from chanforge.generators.site.denoiser import Given, PathDenoiser
+from chanforge.generators.site.drafts import Drafts
+from chanforge.generators.site.neighbours import Neighbours, any_row
+from chanforge.generators.site.paths import Paths, unit_norm
 from chanforge.training.randomness import RowNoise, seeded_weights
+from chanforge.training.weights import export_weights, import_weights
 
 _POSITION_VIEWS = 8
-_POSITION_BLUR = 1.5
+# The starting noise level for 100 measurements, one spacing from the donor, in units of the miss.
 _STRENGTH = 0.8
 
 
 @dataclass(frozen=True, eq=False)
 class PathModel:
-    """The first `resolved` paths of each user are diffused. The rest stand for diffuse scattering."""
-
-    link: Link
-    geometry: Geometry
-    neighbours: Neighbours
-    paths: Paths
-    motion: Motion
-    users_turn: bool = False
-    denoiser: PathDenoiser | None = None
+    drafts: Drafts
+    # The usual distance between measured places.
+    spacing: float
+    units: Float[Tensor, " coordinates"]
+    doubts: Float[Tensor, "users resolved"]
+    weights: dict[str, np.ndarray]
 
     @classmethod
     def fit(
         cls,
-        link: Link,
-        geometry: Geometry,
+        drafts: Drafts,
         neighbours: Neighbours,
-        paths: Paths,
-        resolved: int,
-        left_out_donors: Int[np.ndarray, " rows"],
+        left_out_donors: Int[np.ndarray, " left_out"],
         steps: int,
         seed: int,
         device: torch.device,
     ) -> Self:
-        positions = neighbours.positions
-        direct = geometry.direct(link, positions)
-        main = paths[:, :resolved]
-        model = cls(link, geometry, neighbours, paths, Motion.fit(link, main, direct, neighbours))
-        rows = neighbours.left_out[0]
-        drafts = model._moved(left_out_donors, positions[rows], direct[rows])[:, :resolved]
-        users_turn = geometry.at_user is None and _user_angles_are_unrelated(
-            link, drafts, main[rows]
-        )
-        if users_turn:
-            drafts = _turned_to(link, drafts, main.frequencies[rows, 0])
-        units = usual_misses(link, drafts, main[rows])
+        units, misses = drafts.errors(neighbours, left_out_donors)
+        # A miss read from three neighbours is rough, so it is only partly believed.
+        model = cls(drafts, neighbours.spacing, units, (misses**0.85).clamp(0.2, 6), {})
 
         # Blurred positions keep the network from recognising a measurement by its place.
-        blur = np.random.default_rng(seed).normal(
-            0, neighbours.spacing * _POSITION_BLUR, (len(positions), _POSITION_VIEWS, 3)
+        blur = np.random.default_rng(seed).standard_normal(
+            (_POSITION_VIEWS, *drafts.positions.shape)
         )
-        views = (positions[:, None] + blur * [1, 1, 0]).reshape(-1, 3)
-        conditions = model._conditions(views).unflatten(0, (len(positions), -1))
-        with seeded_weights(seed):
-            denoiser = PathDenoiser(resolved, units, conditions.shape[2]).to(device)
-        data = (_points(main, direct), main.powers > 0, direct, conditions)
-        denoiser.learn(*(part.to(device) for part in data), steps=steps, seed=seed)
-        return replace(model, users_turn=users_turn, denoiser=denoiser)
+        views = [
+            model._features(p) for p in drafts.positions + blur * model.spacing * [1.5, 1.5, 0]
+        ]
+        paths = drafts.paths[:, : drafts.resolved]
+        given = Given(paths.live, model.doubts, drafts.direct, torch.stack(views, 1))
+        network = model._new_network(seed).to(device)
+        network.learn(_points(paths, drafts.direct).to(device), given.to(device), steps, seed)
+        return replace(model, weights=export_weights(network))
+
+    @cached_property
+    def network(self) -> PathDenoiser:
+        network = self._new_network(0)
+        import_weights(network, self.weights)
+        return network
 
     def draw(
         self,
@@ -79,94 +71,58 @@ class PathModel:
         noise: RowNoise,
     ) -> Complex[Tensor, "users user station band"]:
         """Unit-norm channels."""
-        assert self.denoiser is not None
-        direct = self.geometry.direct(self.link, positions)
-        draft = self._moved(donors, positions, direct)
-        if self.users_turn:
-            others = (noise.uniform(len(donors)) * len(self.paths.powers)).astype(int)
-            draft = _turned_to(
-                self.link, draft, self.paths.frequencies[others % len(self.paths.powers), 0]
-            )
+        drafts, resolved, device = self.drafts, self.drafts.resolved, self.network.units.device
+        direct = drafts.geometry.direct(drafts.link, positions)
+        facing_as = any_row(len(drafts.positions), noise.uniform(len(donors)))
+        draft = drafts.at(positions, direct, donors, facing_as)
+        given = Given(
+            draft.live[:, :resolved], self.doubts[donors], direct, self._features(positions)
+        )
+        given, points = given.to(device), _points(draft, direct).to(device)
 
-        # The further the donor, the less its paths say.
-        walked = np.linalg.norm(positions - self.neighbours.positions[donors], axis=1)
-        strength = _STRENGTH * np.sqrt(walked / self.neighbours.spacing).clip(0.3, 1.5)
-        points, live = _points(draft, direct), draft.powers > 0
-        inputs = (
-            points,
-            live,
-            torch.from_numpy(strength).float(),
-            direct,
-            self._conditions(positions),
-        )
-        device = self.denoiser.units.device
-        points, live, strengths, direct, conditions = (part.to(device) for part in inputs)
+        sigma = torch.from_numpy(self._noise_levels(donors, positions)).float().to(device)
         shake = torch.from_numpy(noise.normal(*points.shape)).to(device)
-        resolved = len(self.denoiser.rank)
-        main = self.denoiser.redraw(
-            points[:, :resolved],
-            live[:, :resolved],
-            strengths,
-            direct,
-            conditions,
-            shake[:, :resolved],
-        )
-        diffuse = (
-            points[:, resolved:]
-            + strengths[:, None, None] * self.denoiser.units * shake[:, resolved:]
-        )
-        points = torch.cat([main, diffuse], 1)
+        main, diffuse = np.s_[:, :resolved], np.s_[:, resolved:, :-1]
+        points[main] = self.network.redraw(points[main], sigma, given, shake[main])
+        points[diffuse] += sigma[:, None, None] * self.network.units[:-1] * shake[diffuse]
 
         # A step of a few wavelengths gives every path a new phase.
-        phases = 2 * math.pi * torch.from_numpy(noise.uniform(*live.shape)).to(device)
-        amplitudes = torch.polar(live * 10 ** (points[..., -1] / 2), phases)
-        paths = Paths(points[..., :-1] + direct[:, None], amplitudes, draft.weights.to(device))
-        return unit_norm(self.link.synthesise(paths))
-
-    def _moved(self, donors: np.ndarray, positions: np.ndarray, direct: Tensor) -> Paths:
-        origins = self.neighbours.positions[donors]
-        rows, steps = torch.from_numpy(donors), torch.from_numpy(positions - origins).float()
-        shifts = self.motion.shifts(rows, steps, direct - self.geometry.direct(self.link, origins))
-        paths = self.paths[rows]
-        # Diffuse scattering goes where the strongest path goes.
-        trailing = shifts[:, :1].expand(-1, paths.powers.shape[1] - shifts.shape[1], -1)
-        return replace(paths, frequencies=paths.frequencies + torch.cat([shifts, trailing], 1))
-
-    def _conditions(self, positions: np.ndarray) -> Float[Tensor, "users conditions"]:
-        """Position within the measured area, distance, and the direct path's frequencies."""
-        measured = self.neighbours.positions
-        extent = np.sqrt(measured.var(0).sum()) or 1.0
-        place = (positions - measured.mean(0))[:, :2] / extent
-        place = place / np.maximum(np.linalg.norm(place, axis=1, keepdims=True) / 1.5, 1)
-        distance = np.tanh(np.log(self.geometry.distances(positions) / extent))
-        angles = 2 * math.pi * self.geometry.direct(self.link, positions)
-        return torch.cat(
-            [
-                torch.from_numpy(np.column_stack([place, distance])).float(),
-                angles.sin(),
-                angles.cos(),
-            ],
-            1,
+        phases = 2 * math.pi * torch.from_numpy(noise.uniform(*draft.live.shape)).to(device)
+        sizes = draft.live.to(device) * (points[..., -1] * (math.log(10) / 2)).exp()
+        amplitudes = torch.complex(sizes * phases.cos(), sizes * phases.sin())
+        paths = Paths(
+            points[..., :-1] + given.direct[:, None], amplitudes, draft.weights.to(device)
         )
+        return unit_norm(drafts.link.synthesise(paths))
+
+    def _noise_levels(
+        self, donors: np.ndarray, positions: np.ndarray
+    ) -> Float[np.ndarray, " users"]:
+        """More noise for a distant donor, and less where many donors give variety by themselves."""
+        walked = np.linalg.norm(positions - self.drafts.positions[donors], axis=1)
+        scarcity = min(1.0, 100 / len(self.drafts.positions)) ** 0.3
+        return _STRENGTH * scarcity * np.sqrt(walked / self.spacing).clip(0.3, 1.5)
+
+    def _features(self, positions: np.ndarray) -> Float[Tensor, "users features"]:
+        """Place within the measured area, distance, and the direct path's frequencies."""
+        centre, extent = self._area
+        place = (positions - centre)[:, :2] / extent
+        place /= np.maximum(np.linalg.norm(place, axis=1, keepdims=True) / 1.5, 1)
+        distance = np.tanh(np.log(self.drafts.geometry.distances(positions) / extent))
+        angles = 2 * math.pi * self.drafts.geometry.direct(self.drafts.link, positions)
+        plain = torch.from_numpy(np.column_stack([place, distance])).float()
+        return torch.cat([plain, angles.sin(), angles.cos()], 1)
+
+    @cached_property
+    def _area(self) -> tuple[np.ndarray, float]:
+        measured = self.drafts.positions
+        return measured.mean(0), float(np.sqrt(measured.var(0).sum())) or 1.0
+
+    def _new_network(self, seed: int) -> PathDenoiser:
+        features = self._features(self.drafts.positions[:1]).shape[1]
+        with seeded_weights(seed):
+            return PathDenoiser(self.drafts.resolved, self.units, features)
 
 
 def _points(paths: Paths, direct: Tensor) -> Float[Tensor, "users paths coordinates"]:
-    return torch.cat(
-        [paths.frequencies - direct[:, None], paths.levels.clamp(min=-5)[..., None]], 2
-    )
-
-
-def _user_angles_are_unrelated(link: Link, drafts: Paths, truths: Paths) -> bool:
-    """Whether a neighbour's angle of arrival says no more than anyone's, as when users turn."""
-    if link.user.dims == 0:
-        return False
-    draft, truth = (paths.frequencies[:, 0, link.spans[0]] for paths in (drafts, truths))
-    anyone = truth.roll(len(truth) // 2, 0)
-    return bool(wrap(draft - truth).abs().mean() > 0.8 * wrap(anyone - truth).abs().mean())
-
-
-def _turned_to(link: Link, paths: Paths, strongest: Float[Tensor, "users dims"]) -> Paths:
-    """`paths` as seen by users who face so that the strongest one arrives as in `strongest`."""
-    turns = torch.zeros_like(strongest)
-    turns[:, link.spans[0]] = (strongest - paths.frequencies[:, 0])[:, link.spans[0]]
-    return replace(paths, frequencies=paths.frequencies + turns[:, None])
+    return torch.cat([paths.frequencies - direct[:, None], paths.levels[..., None]], 2)

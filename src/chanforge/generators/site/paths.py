@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from jaxtyping import Complex, Float
+from jaxtyping import Bool, Complex, Float
 from torch import Tensor
 
 from chanforge.generators.site.aperture import Aperture
@@ -35,7 +35,17 @@ class Paths:
     @property
     def levels(self) -> Float[Tensor, "users paths"]:
         """Powers in units of 10 dB."""
-        return self.powers.clamp(min=1e-9).log10()
+        return self.powers.clamp(min=1e-8).log10()
+
+    @property
+    def live(self) -> Bool[Tensor, "users paths"]:
+        return self.amplitudes != 0
+
+    def __len__(self) -> int:
+        return len(self.amplitudes)
+
+    def shifted(self, shifts: Tensor) -> Self:
+        return replace(self, frequencies=self.frequencies + shifts)
 
     def strongest_first(self) -> Self:
         order = self.powers.argsort(dim=1, descending=True, stable=True)
@@ -74,6 +84,11 @@ class Link:
     def entries(self) -> int:
         """How many entries of a channel carry signal."""
         return self.user.live_ports * self.station.live_ports * self.band.live_ports
+
+    @property
+    def path_budget(self) -> int:
+        """The most paths that one channel can pin down."""
+        return max(1, self.entries // 3)
 
     def responses(self, paths: Paths) -> list[Complex[Tensor, "users paths _"]]:
         return [

@@ -11,15 +11,15 @@ import torch
 from jaxtyping import Complex, Float
 from torch import Tensor
 
-from chanforge.generators.site.paths import Link, Paths, squared_norms
+from chanforge.generators.site.paths import Link, Paths, squared_norms, station_looks
 from chanforge.progress import track
 
 # Paths under this share of a channel's power are left out.
-FAINTEST = 1e-4
+FAINTEST = 1e-6
 _BATCH_ENTRIES = 2**20
-_RIDGE = 1
-_FLOOR = 1e-4
-_ROUNDS = 2
+_ROUNDS = 3
+# The weight of the prior on amplitudes, in units of the unexplained power of one entry.
+_RIDGE = 2.0
 
 
 def extract_paths(
@@ -34,10 +34,24 @@ def extract_paths(
     No path is started with less power than the user's entry in `floors`.
     """
     floors = (torch.zeros(len(channels)) if floors is None else floors).clamp(min=FAINTEST)
-    size = max(1, min(256, _BATCH_ENTRIES // channels[0].numel()))
-    batches = list(zip(channels.split(size), floors.split(size), strict=True))
-    found = [_extract(link, *batch, resolved, faint) for batch in track(batches, "Finding paths")]
+    found = [
+        _extract(link, channels[rows], floors[rows], resolved, faint)
+        for rows in track(_batches(channels), "Finding paths")
+    ]
     return Paths.join(found, 0)
+
+
+def rest_power(
+    link: Link, channels: Complex[Tensor, "users user station band"], paths: Paths
+) -> Float[Tensor, " users"]:
+    """The power in each channel that `paths` leave unexplained."""
+    rests = (channels[rows] - link.synthesise(paths[rows]) for rows in _batches(channels))
+    return torch.cat([squared_norms(rest) for rest in rests])
+
+
+def _batches(channels: Tensor) -> list[slice]:
+    size = max(1, min(256, _BATCH_ENTRIES // channels[0].numel()))
+    return [slice(start, start + size) for start in range(0, len(channels), size)]
 
 
 def _extract(link: Link, channels: Tensor, floors: Tensor, resolved: int, faint: int) -> Paths:
@@ -59,22 +73,17 @@ def _extract(link: Link, channels: Tensor, floors: Tensor, resolved: int, faint:
 def _strongest_path(link: Link, rest: Tensor) -> Paths:
     """Search one aperture at a time, each within the beam that the ones before it chose."""
     users = len(rest)
-    frequencies = {}
-    weights = rest.new_ones(users, 1)
-    rest = rest.permute(0, 3, 1, 2)
-    for aperture in (link.station, link.user, link.band):
+    found = []
+    rest = station_looks(rest)
+    for aperture in (link.station, link.band, link.user):
         looks = rest.reshape(users, -1, aperture.ports)
-        best = frequencies[aperture] = aperture.search_grid[
-            aperture.power_spectrum(looks).argmax(1)
-        ]
-        if aperture.polarisations > 1:
-            weights = aperture.polarisation_weights(looks, best)
+        best = aperture.search_grid[aperture.power_spectrum(looks).argmax(1)]
+        weights = aperture.polarisation_weights(looks, best)
         rest = looks @ aperture.respond(best, weights).conj()[..., None]
-    return Paths(
-        torch.cat([frequencies[aperture] for aperture in link.apertures], 1)[:, None],
-        rest.reshape(users, 1),
-        weights[:, None],
-    )
+        found.append((best, weights))
+    (at_station, weights), (delay, _), (at_user, _) = found
+    frequencies = torch.cat([at_user, at_station, delay], 1)
+    return Paths(frequencies[:, None], rest.reshape(users, 1), weights[:, None])
 
 
 def _refit(link: Link, channels: Tensor, paths: Paths, rounds: int) -> tuple[Paths, Tensor]:
@@ -84,8 +93,8 @@ def _refit(link: Link, channels: Tensor, paths: Paths, rounds: int) -> tuple[Pat
     for _ in range(rounds):
         error = squared_norms(rest)
         # A prior that each path keeps its size: it empties twins that share one true path.
-        variance = _RIDGE * error / link.entries + _FLOOR
-        ridge = variance[:, None] / paths.powers.clamp(1e-9, 0.3)
+        variance = _RIDGE * error / link.entries + FAINTEST / 10
+        ridge = variance[:, None] / paths.powers.clamp(1e-12, 0.3)
         trial = _step(link, paths, rest, ridge, damping)
         trial_rest = channels - link.synthesise(trial)
         penalty = (ridge * (trial.powers - paths.powers)).sum(1)
@@ -128,7 +137,7 @@ def _step(link: Link, paths: Paths, rest: Tensor, ridge: Tensor, damping: Tensor
         [paths.amplitudes.real, paths.amplitudes.imag], 1
     )
     diagonal = normal.diagonal(dim1=1, dim2=2)
-    diagonal += damping[:, None] * diagonal + 1e-6
+    diagonal += damping[:, None] * diagonal + 1e-9
     diagonal[:, : 2 * count] += ridge.repeat(1, 2)
     change = torch.cholesky_solve(gradient[..., None], torch.linalg.cholesky_ex(normal).L)
     change = change.reshape(users, 2 + dims, count).nan_to_num(0, 0, 0)

@@ -4,8 +4,7 @@ Each part is a dataclass of numbers, arrays and other parts, so its fields are i
 """
 
 from dataclasses import fields, is_dataclass
-from types import UnionType
-from typing import Any, Union, get_args, get_origin
+from typing import Any, get_args
 
 import numpy as np
 import torch
@@ -14,7 +13,7 @@ from chanforge.storage.model_file import State
 
 
 def to_state(record: Any) -> State:
-    settings: dict[str, Any] = {}
+    settings: dict[str, Any] = {"kind": type(record).__name__}
     arrays: dict[str, np.ndarray] = {}
     parts: dict[str, State] = {}
     for field in fields(record):
@@ -44,11 +43,12 @@ def from_state(kind: Any, state: State) -> Any:
             array = np.array(state.arrays[field.name])
             array = array[..., 0] + 1j * array[..., 1] if setting["complex"] else array
             values[field.name] = torch.from_numpy(array) if setting["tensor"] else array
+        elif isinstance(setting, dict) and "kind" in setting:
+            # Only a type that the field declares can be built, whatever the file says.
+            kinds = {inner.__name__: inner for inner in get_args(field.type) or (field.type,)}
+            values[field.name] = from_state(kinds[setting["kind"]], state.part(field.name))
         elif isinstance(setting, dict):
-            optional = get_origin(field.type) in (Union, UnionType)
-            inner = get_args(field.type)[0] if optional else field.type
-            part = state.part(field.name)
-            values[field.name] = from_state(inner, part) if is_dataclass(inner) else part.arrays
+            values[field.name] = state.part(field.name).arrays
         else:
             values[field.name] = setting
     return kind(**values)

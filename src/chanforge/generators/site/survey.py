@@ -35,7 +35,7 @@ class Survey:
 
     @classmethod
     def of(cls, reached: ChannelSet, uplink: bool, ports: Any, rng: np.random.Generator) -> Self:
-        channels = _unit_channels(reached, uplink)
+        channels = unit_channels(reached, uplink)
         few = rng.permutation(len(channels))[
             : np.clip(_SURVEY_ENTRIES // channels[0].numel(), 100, _SURVEY_USERS)
         ]
@@ -43,7 +43,7 @@ class Survey:
         channels = unit_norm(channels * torch.from_numpy(link.band.gains != 0))
 
         tuned = calibrate(link, channels[few[:300]])
-        paths = extract_paths(tuned or link, channels[few], min(4, path_budget(link)))
+        paths = extract_paths(tuned or link, channels[few], min(4, link.path_budget))
         positions = reached.require_positions()[few]
         geometry = Geometry.fit(
             tuned or link, paths, positions, reached.bs_position, tuned is not None, rng
@@ -73,7 +73,7 @@ class Survey:
             geometry = replace(geometry, delay_slope=slope or 0.0)
             if slope is None and has_beams:
                 arrivals = timing.first_arrivals(
-                    link, extract_paths(link, channels, min(6, path_budget(link)))
+                    link, extract_paths(link, channels, min(6, link.path_budget))
                 )
                 channels = timing.without_timing_offsets(link, channels, arrivals)
                 findings.append(
@@ -82,12 +82,7 @@ class Survey:
         return cls(link, channels, geometry, has_beams, findings)
 
 
-def path_budget(link: Link) -> int:
-    """The most paths that one channel can pin down."""
-    return max(1, link.entries // 3)
-
-
-def _unit_channels(reached: ChannelSet, uplink: bool) -> Complex[Tensor, "users user station band"]:
+def unit_channels(reached: ChannelSet, uplink: bool) -> Complex[Tensor, "users user station band"]:
     channels = reached.channels.reshape(*reached.channels.shape[:3], -1)
     scales = (reached.power * channels.shape[3]) ** -0.5
     scaled = np.multiply(channels, scales[:, None, None, None], out=np.empty_like(channels))

@@ -1,0 +1,95 @@
+"""The paths baseline: a nearby measurement's paths with new phases, steered to the position."""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from jaxtyping import Complex, Float
+
+from chanforge.dataset.channel_set import ChannelSet
+from chanforge.generators.baseline import Baseline, MeasuredUsers, narrowband_with_path
+from chanforge.generators.checks import whole_number
+from chanforge.generators.site import records
+from chanforge.generators.site.aperture import Aperture
+from chanforge.generators.site.geometry import Geometry
+from chanforge.generators.site.neighbours import any_row
+from chanforge.generators.site.paths import Link, Paths
+from chanforge.generators.site.pursuit import extract_paths
+from chanforge.generators.site.survey import unit_channels
+from chanforge.storage.model_file import State
+from chanforge.training.randomness import RowNoise
+
+_PATHS = 12
+_NEIGHBOURS = 8
+# Ray-traced channels are a few paths and nothing else. Statistical ones leave more than this.
+_SPARSE_REST = 0.005
+
+
+@dataclass(frozen=True)
+class PathsSettings:
+    """`neighbours` is how many of the nearest users may lend: by default 8, or 1 if ray-traced."""
+
+    neighbours: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.neighbours is not None:
+            whole_number("The number of neighbours", self.neighbours)
+
+
+@dataclass(frozen=True, eq=False)
+class PathsGenerator(Baseline):
+    """Matching pursuit splits each measurement into paths and a rest, which turns as one path."""
+
+    Settings = PathsSettings
+
+    users: MeasuredUsers
+    uplink: bool
+    link: Link
+    geometry: Geometry
+    paths: Paths
+    rest: Complex[torch.Tensor, "users user station 1"]
+    neighbours: int
+
+    @classmethod
+    def fit(
+        cls, measured: ChannelSet, settings: PathsSettings, seed: int, device: torch.device
+    ) -> Self:
+        reached = narrowband_with_path(measured)
+        uplink = reached.channels.shape[1] > reached.channels.shape[2]
+        shapes = (reached.rx_shape, reached.tx_shape)[:: -1 if uplink else 1]
+        link = Link(Aperture.grid(shapes[0]), Aperture.grid(shapes[1]), Aperture.grid((1,)))
+        channels = unit_channels(reached, uplink)
+        paths = extract_paths(link, channels, resolved=1, faint=_PATHS - 1)
+        rest = channels - link.synthesise(paths)
+        positions, rng = reached.require_positions(), np.random.default_rng(seed)
+        geometry = Geometry.fit(link, paths, positions, reached.bs_position, False, rng)
+        is_sparse = rest.flatten(1).norm(dim=1).square().median() < _SPARSE_REST
+        neighbours = min(settings.neighbours or (1 if is_sparse else _NEIGHBOURS), len(reached))
+        return cls(MeasuredUsers.of(measured), uplink, link, geometry, paths, rest, neighbours)
+
+    def draw(
+        self, positions: Float[np.ndarray, "users 3"], noise: RowNoise
+    ) -> Complex[np.ndarray, "users rx tx *subcarriers"]:
+        count, tree = len(positions), self.users.reached
+        nearest = tree.query(positions, range(1, self.neighbours + 1))[1]
+        donors = nearest[np.arange(count), any_row(self.neighbours, noise.uniform(count))]
+        phases = torch.exp(2j * math.pi * torch.from_numpy(noise.uniform(count, _PATHS + 1)))
+        channels = self.link.synthesise(self.paths[donors].scaled(phases[:, 1:]))
+        channels += self.rest[donors] * phases[:, 0, None, None, None]
+
+        before, after = (self.geometry.direct(self.link, p) for p in (tree.data[donors], positions))
+        steering = self.link.station.respond((after - before)[:, self.link.spans[1]])
+        steered = (channels[..., 0] * steering[:, None]).numpy()
+        return self.users.with_closest_gain(steered.mT if self.uplink else steered, positions)
+
+    def bs_position(self) -> Float[np.ndarray, "3"] | None:
+        return self.geometry.station
+
+    def state(self) -> State:
+        return records.to_state(self)
+
+    @classmethod
+    def restore(cls, state: State, device: torch.device) -> Self:
+        return records.from_state(cls, state)
