@@ -30,7 +30,7 @@ class CeilingSite(Site):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_positive("antennas", "step")
+        self.require_positive("step")
 
     def description(self) -> dict[str, Any]:
         return {"rx_shape": (1,), "tx_shape": (self.antennas,)}

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from chanforge.checks import check_choice, checked_seed, whole_number
 from chanforge.dataset.channel_set import ChannelSet
 from chanforge.dataset.validation import parse_array_shape
 from chanforge.errors import InputError
@@ -23,7 +24,7 @@ SITES: dict[str, type[Site]] = {"urban": UrbanSite, "ceiling": CeilingSite}
 def simulate(
     count: int | None = None,
     *,
-    at: ArrayLike | None = None,
+    at: ArrayLike | ChannelSet | None = None,
     ring: Sequence[int | float] | None = None,
     site: str = "urban",
     seed: int = 0,
@@ -37,13 +38,14 @@ def simulate(
     `UrbanSite` or `CeilingSite`; `rx` and `tx` may be text such as "4x4", and `bs_ports` the path
     of a table of ports.
     """
-    if min(seed, users_seed) < 0:
-        raise InputError("A seed can't be negative.")
+    seed, users_seed = checked_seed(seed), checked_seed(users_seed)
     built = _build_site(site, seed, settings)
     if at is not None and count is None and ring is None:
-        return built.measure(_with_heights(np.array(at, float, ndmin=2), built.user_height))
-    if at is not None or count is None or count < 1:
-        raise InputError("Give either a count of 1 or more, with or without a ring, or positions.")
+        positions = at.require_positions() if isinstance(at, ChannelSet) else at
+        return built.measure(_with_heights(np.array(positions, float, ndmin=2), built.user_height))
+    if at is not None or count is None:
+        raise InputError("Give either a count, with or without a ring, or positions (--at).")
+    count = whole_number("The count", count)
     built.channel_shape(count)
     rng = np.random.default_rng([seed, users_seed, 1])
     radii = None if ring is None else [float(radius) for radius in ring]
@@ -51,8 +53,7 @@ def simulate(
 
 
 def _build_site(name: str, seed: int, settings: dict[str, Any]) -> Site:
-    if name not in SITES:
-        raise InputError(f"There is no site {name!r}. Choose from: {', '.join(SITES)}.")
+    check_choice("site", name, SITES)
     settings = {key: value for key, value in settings.items() if value is not None}
     known = {field.name: field.type for field in fields(SITES[name]) if field.name != "seed"}
     if unknown := [setting for setting in settings if setting not in known]:

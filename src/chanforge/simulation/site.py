@@ -1,5 +1,6 @@
 """What the built-in sites share."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,12 +9,16 @@ from typing import Any, ClassVar
 import numpy as np
 from jaxtyping import Complex, Float
 
+from chanforge.checks import whole_number
 from chanforge.dataset.channel_set import ChannelSet
 from chanforge.errors import InputError
 from chanforge.progress import track
 from chanforge.radio.arrays import SPEED_OF_LIGHT
 
 BLOCK_ENTRIES = 2**16
+BLOCK_ROWS = 512
+MOST_ANTENNAS = 4096
+MOST_SUBCARRIERS = 16_384
 MAX_BYTES = 8 * 2**30
 
 
@@ -30,12 +35,14 @@ class Site(ABC):
     subcarrier_spacing_hz: float = 2.5e6
 
     def __post_init__(self) -> None:
-        self.require_positive("carrier_hz", "subcarriers", "subcarrier_spacing_hz")
+        self.require_positive("carrier_hz", "subcarrier_spacing_hz")
+        whole_number("The number of subcarriers", self.subcarriers, most=MOST_SUBCARRIERS)
+        for antennas in self._antennas():
+            whole_number("The number of antennas", antennas, most=MOST_ANTENNAS)
 
     def require_positive(self, *names: str) -> None:
         for name in names:
-            values = np.asarray(getattr(self, name))
-            if not (values.size and np.isfinite(values).all() and (values > 0).all()):
+            if not 0 < getattr(self, name) < math.inf:
                 raise InputError(f"{name} is {getattr(self, name)}. Give a value above zero.")
 
     @property
@@ -64,8 +71,7 @@ class Site(ABC):
 
     def channel_shape(self, count: int) -> tuple[int, int, int, int]:
         """The shape of `count` channels, if they are within the limit on memory."""
-        description = self.description()
-        rx, tx = (int(np.prod(description[side])) for side in ("rx_shape", "tx_shape"))
+        rx, tx = self._antennas()
         size = 8 * count * rx * tx * self.subcarriers
         if size > MAX_BYTES:
             raise InputError(
@@ -77,7 +83,7 @@ class Site(ABC):
     def measure(self, positions: Float[np.ndarray, "users 3"]) -> ChannelSet:
         """The true channel at each position."""
         channels = np.empty(self.channel_shape(len(positions)), np.complex64)
-        rows = max(1, BLOCK_ENTRIES // channels[0].size)
+        rows = min(BLOCK_ROWS, max(1, BLOCK_ENTRIES // channels[0].size))
         for start in track(range(0, len(positions), rows), "Simulating"):
             channels[start : start + rows] = self.respond(positions[start : start + rows])
         wideband = self.subcarriers > 1
@@ -89,3 +95,6 @@ class Site(ABC):
             source="the simulated site",
             **self.description(),
         )
+
+    def _antennas(self) -> list[int]:
+        return [math.prod(self.description()[side]) for side in ("rx_shape", "tx_shape")]
