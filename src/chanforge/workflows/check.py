@@ -1,14 +1,16 @@
 """`chanforge.check`: what the measurements alone say about the default generator."""
 
 import logging
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
 import numpy as np
 
+from chanforge.checks import checked_seed
 from chanforge.dataset.channel_set import ChannelSet
 from chanforge.errors import InputError
-from chanforge.generators.checks import FEWEST_USERS, checked_seed
+from chanforge.generators.checks import FEWEST_USERS
 from chanforge.generators.registry import DEFAULT_METHOD, find_method
 from chanforge.metrics.beams import loss_db
 from chanforge.metrics.catalogue import FIGURES
@@ -170,7 +172,10 @@ def check(
     evidence = max(position_evidence(trial.folds) for trial in trials.values())
     helps = evidence > POSITION_EVIDENCE
     verdict = judge(methods[DEFAULT_METHOD], score, leads, helps, notes)
-    comparison = Comparison(default.generated, measured[default.rows], settings.get("bs_side"))
+    comparison = None
+    # With sparse coverage, too few of the drawn users may have a path to make pictures of.
+    with suppress(InputError):
+        comparison = Comparison(default.generated, measured[default.rows], settings.get("bs_side"))
     return Check(verdict, record, helps, evidence, methods, leads, comparison)
 
 

@@ -14,7 +14,9 @@ from chanforge.metrics.users import View
 from chanforge.workflows.quiet import quiet_generators
 
 DRAWS = 24
-MOST_HELD_OUT = 500
+# In each fold: users with a path, and users in all.
+MOST_REACHED = 500
+MOST_HELD_OUT = 2000
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +49,7 @@ def cross_validate(
     for fold in range(FOLDS):
         learned = folds.fold != fold
         held = rng.permutation(np.flatnonzero(~learned))[:MOST_HELD_OUT]
+        held = held[narrow[held].has_path.cumsum() <= MOST_REACHED]
         first_seed, *seeds = rng.integers(2**32, size=DRAWS)
         with quiet_generators():
             model = fit(measured[learned], method, seed=seed, device=device, **settings)

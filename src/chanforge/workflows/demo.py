@@ -2,8 +2,8 @@
 
 import logging
 
+from chanforge.checks import checked_seed
 from chanforge.dataset.channel_set import ChannelSet
-from chanforge.generators.checks import checked_seed
 from chanforge.generators.model import fit
 from chanforge.reporting.pictures import side_by_side
 from chanforge.simulation.simulator import simulate

@@ -22,6 +22,8 @@ COVERAGE_MARGIN = 0.10
 WIDEBAND_MARGIN = 0.08
 # The least share of real neighbours' peak match that generated channels must reach.
 PEAK_SHARE = 0.75
+# The largest share of the real users that the generator may have learned from.
+MOST_MEASURED = 0.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,7 +137,7 @@ def evaluate(
         "real_users": len(comparison.real.users),
         "bs_side": "rx" if comparison.view.uplink else "tx",
     }
-    verdict = _judge(figures, notes)
+    verdict = _judge(figures, _share_measured(real, measured), notes)
     return Evaluation(verdict, figures.generated, figures.reference, settings, comparison, measured)
 
 
@@ -158,7 +160,15 @@ def _with_panels_of(generated: ChannelSet, real: ChannelSet) -> ChannelSet:
     return replace(real, **panels) if panels else real
 
 
-def _judge(figures: Figures, notes: list[str]) -> Verdict:
+def _share_measured(real: ChannelSet, measured: ChannelSet | None) -> float:
+    """The share of the real users with a path who are, entry for entry, measured ones."""
+    if measured is None:
+        return 0.0
+    sums = [each.channels.reshape(len(each), -1).sum(1)[each.has_path] for each in (real, measured)]
+    return float(np.isin(*sums).mean())
+
+
+def _judge(figures: Figures, share_measured: float, notes: list[str]) -> Verdict:
     ours, real = figures.generated, figures.reference
     faults, facts = _findings(ours, real)
     auc = max(ours.get("detector_auc", 0.0), ours.get("detector_auc_with_gain", 0.0))
@@ -170,6 +180,13 @@ def _judge(figures: Figures, notes: list[str]) -> Verdict:
         (faults if auc > EASY_TO_TELL_AUC else facts).insert(0, sentence)
     reasons = (*faults, *facts, *notes)
 
+    if share_measured > MOST_MEASURED:
+        advice = (
+            f"{share_measured:.0%} of the real channels are among those that the generator learned "
+            "from, so repeating them would score best. Use other channels, or run `check`."
+        )
+        headline = "The real channels were not held out, so this can't tell."
+        return Verdict("not-held-out", "unknown", headline, (advice, *reasons))
     if "detector_auc" not in ours:
         need = f"The classifier needs {detector.FEWEST_USERS} users with a path in each set."
         return Verdict("too-few", "unknown", "Too few channels to tell.", (need, *reasons))
