@@ -224,7 +224,7 @@ def test_a_flipped_bit_is_caught_where_the_format_has_a_checksum(cli, tmp_path, 
         (["b.npz", "--axes", "users,_,tx"], "has length 4"),
         (["b.npz", "--channels-name", "G"], "no variable is called 'G'"),
         (["b.npz", "--tx", "4x4"], "16 antennas, but the channels have 8"),
-        (["b.npz", "--bs-position", "1,2"], "3 finite"),
+        (["b.npz", "--bs-position", "1,2"], "--bs-position 0,0,25"),
         (["b.npz", "--subcarriers", "8"], "only to scenarios"),
     ],
 )

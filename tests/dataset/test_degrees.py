@@ -56,6 +56,12 @@ def test_unnamed_degrees_are_never_taken_for_metres(drive, tmp_path, header):
     assert load(**files, position_units="metres").positions[0, 1] == places[0, 0]
 
 
+def test_named_degrees_are_not_swapped_by_the_option(drive, tmp_path):
+    places = drive()
+    data = load(tmp_path / "h.npy", positions=tmp_path / "gps.csv", position_units="lonlat")
+    np.testing.assert_array_equal(data.coordinates, places)
+
+
 def test_a_table_top_testbed_is_not_taken_for_degrees(positions):
     assert not degrees.looks_like_degrees(np.array([3, 2, 1]) + positions * 1e-3)
 

@@ -9,8 +9,6 @@ from typing import Annotated, Any
 
 import typer
 
-from chanforge.errors import InputError
-
 Seed = Annotated[int, typer.Option(min=0, help="The same seed gives the same output.")]
 Device = Annotated[
     str | None, typer.Option(help="cpu, cuda or cuda:N. Default: CUDA where there is one.")
@@ -73,13 +71,9 @@ def reads_channels(command: Callable[..., None]) -> Callable[..., None]:
 
 def parse_numbers(text: str, option: str, example: str) -> tuple[float, ...]:
     """As many comma-separated numbers as `example` has."""
-    try:
-        numbers = tuple(float(part) for part in text.split(","))
-    except ValueError:
-        numbers = ()
-    if len(numbers) != len(example.split(",")):
-        raise InputError(f"{option} is {text!r}. Give numbers, as in {option} {example}.")
-    return numbers
+    from chanforge.dataset.validation import parse_numbers as parse
+
+    return parse(text, option, example)
 
 
 def printable(text: str) -> str:

@@ -52,7 +52,7 @@ def locate(contents: Contents, fields: dict[str, Any], options: Reading) -> dict
         note += f", projected from degrees to UTM metres (EPSG:{zone})"
         station = validation.as_vector(fields.get("bs_position"), "bs_position", 3)
         if station is not None:
-            units = options.position_units or contents.positions.units
+            units = _units(contents.positions, options.position_units)
             located["bs_position"] = _station_in_metres(station, units, zone, values)
     if values.shape[1] == 2:
         note += ", with no heights (taken as 0)"
@@ -74,9 +74,14 @@ def _station_in_metres(
     return degrees.to_metres(latlon[None], zone)[0]
 
 
+def _units(positions: Positions, stated: str | None) -> str | None:
+    # Columns that are named as degrees have been put in order already.
+    return positions.units if positions.units in ("latlon", "lonlat") else stated or positions.units
+
+
 def _in_standard_order(positions: Positions, units: str | None) -> tuple[np.ndarray, bool]:
     """The values as (x, y) or (latitude, longitude), and whether they are the latter."""
-    values, units = positions.values, units or positions.units
+    values, units = positions.values, _units(positions, units)
     if units is None and degrees.looks_like_degrees(values):
         raise InputError(
             f"the positions from {positions.origin} look like degrees, such as "

@@ -45,7 +45,7 @@ def decode(
     """Undo `encode`, in place."""
     shapes = _dft_shapes(values, shapes, domain)
     # Rows with NaN or infinity are reported, with their index, once the set is built.
-    with np.errstate(invalid="ignore"):
+    with np.errstate(invalid="ignore", over="ignore"):
         for rows in row_blocks(values):
             if domain != "antenna":
                 values[rows] = from_beamspace(values[rows], *shapes)

@@ -142,7 +142,7 @@ def _stated_fields(contents: Contents, options: Reading) -> dict[str, Any]:
         "rx_shape": options.rx,
         "tx_shape": options.tx,
         "carrier_hz": options.carrier_hz,
-        "bs_position": validation.parse_vector(options.bs_position, "--bs-position", "0,0,25"),
+        "bs_position": validation.parse_triple(options.bs_position, "--bs-position", "0,0,25"),
     }
     if options.subcarrier_spacing_hz is not None and options.subcarriers is None:
         stated["subcarrier_offsets_hz"] = options.offsets_hz(math.prod(contents.channels.shape[3:]))

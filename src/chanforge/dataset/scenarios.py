@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from chanforge.dataset.reading import Contents, Reading
-from chanforge.dataset.validation import parse_array_shape, parse_vector
+from chanforge.dataset.validation import parse_array_shape, parse_triple
 from chanforge.errors import InputError
 from chanforge.formats.deepmimo import read_scenario
 from chanforge.formats.limits import check_channel_shape
@@ -47,7 +47,7 @@ def _offsets(options: Reading) -> np.ndarray:
 
 
 def _mount(shape: tuple[int, ...], rotation: Any, side: str) -> Mount:
-    degrees = parse_vector(rotation, f"--{side}-rotation", "0,10,-135")
+    degrees = parse_triple(rotation, f"--{side}-rotation", "0,10,-135")
     roll, tilt, bearing = np.deg2rad([0, 0, 0] if degrees is None else degrees).tolist()
     return Mount(AntennaArray.uniform(shape), array_axes(bearing, tilt, roll))
 

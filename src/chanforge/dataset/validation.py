@@ -127,14 +127,21 @@ def as_vector(values: Any, name: str, length: int) -> Float[np.ndarray, " length
     return vector
 
 
-def parse_vector(values: Any, option: str, example: str) -> Float[np.ndarray, " length"] | None:
-    """As many numbers as `example` has, from numbers or from text like it."""
-    if isinstance(values, str):
-        try:
-            values = [float(part) for part in values.split(",")]
-        except ValueError:
-            raise InputError(f"{option} is {values!r}. Give numbers, such as {example}.") from None
-    return as_vector(values, option, len(example.split(",")))
+def parse_numbers(text: str, option: str, example: str) -> tuple[float, ...]:
+    """As many comma-separated numbers as `example` has."""
+    try:
+        numbers = tuple(float(part) for part in text.split(","))
+    except ValueError:
+        numbers = ()
+    if len(numbers) != len(example.split(",")):
+        raise InputError(f"{option} is {text!r}. Give numbers, as in {option} {example}.")
+    return numbers
+
+
+def parse_triple(values: Any, option: str, example: str) -> Float[np.ndarray, "3"] | None:
+    """Three finite numbers, from numbers or from text like `example`."""
+    numbers = parse_numbers(values, option, example) if isinstance(values, str) else values
+    return as_vector(numbers, option, 3)
 
 
 def as_frequency(value: Any) -> float | None:

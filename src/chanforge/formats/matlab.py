@@ -55,6 +55,7 @@ NOT_AN_ARRAY = (
 def open_mat(path: Path) -> Iterator[list[Variable]]:
     variables: list[Variable] = []
     start, end = _HEADER_BYTES, path.stat().st_size
+    check_claim("the file", start + 8, end)
     while start < end:
         with _Element(path, start) as element:
             check_claim("a variable", element.end, end)
@@ -152,16 +153,16 @@ def _variables(element: _Element) -> list[Variable]:
     name, shape = element.name, element.shape
     if not name:
         return []
-    if element.matlab_class in (_CELL, _STRUCT):
-        from scipy.io import loadmat
-
-        with element.path.open("rb") as file:
-            return _unpacked(name, loadmat(file, variable_names=[name])[name])
-    if element.matlab_class not in _CLASSES:
+    if element.matlab_class not in (_CELL, _STRUCT, *_CLASSES):
         return [unreadable(name, NOT_AN_ARRAY)]
     # Deflate packs 1,032 bytes into one at best, and no value takes less than a byte.
     packing = 1 if element.stream is element.file else 1032
     check_claim(f"{name} {shape}", math.prod(shape), packing * (element.end - element.start))
+    if element.matlab_class not in _CLASSES:
+        from scipy.io import loadmat
+
+        with element.path.open("rb") as file:
+            return _unpacked(name, loadmat(file, variable_names=[name])[name])
     dtype = np.dtype(_CLASSES[element.matlab_class])
     dtype = np.result_type(dtype, np.complex64) if element.is_complex else dtype
     return [Variable(name, shape, dtype, partial(_fill, element.path, element.start), trimmed=True)]

@@ -48,7 +48,7 @@ def from_table(path: PathLike) -> Positions:
     for roles, units in ((("x", "y"), None), (("latitude", "longitude"), "latlon")):
         columns = [_column(table, _COLUMNS[role]) for role in roles]
         if None not in columns:
-            heights = (_column(table, pattern) for pattern in _HEIGHTS)
+            heights = (_column(table, pattern, "deg|degrees|rad") for pattern in _HEIGHTS)
             height = next((c for c in heights if c is not None and c not in columns), None)
             return _from_columns(table, [c for c in [*columns, height] if c is not None], units)
     if len({re.sub(r"\d+$", "", name) for name in names if name}) > 1:
@@ -91,11 +91,12 @@ def from_variables(
 
 def candidate_counts(variables: Sequence[Variable]) -> set[int]:
     """Every number of users that a variable could hold positions for."""
-    return {count for variable in variables for count in _user_counts(variable)}
+    possible = (variable for variable in variables if not has_word(variable.label, _OTHER))
+    return {count for variable in possible for count in _user_counts(variable)}
 
 
-def _column(table: Table, pattern: str) -> int | None:
-    return table.find(pattern, unless=f"{_STATION}|{_OTHER}")
+def _column(table: Table, pattern: str, unless: str = "") -> int | None:
+    return table.find(pattern, unless=f"{_STATION}|{_OTHER}|{unless}")
 
 
 def _from_columns(table: Table, columns: list[int], units: str | None) -> Positions:

@@ -77,8 +77,13 @@ class Table:
         if self._clean_values is not None:
             return self._clean_values[:, list(columns)]
         cells = [self.cells(column) for column in columns]
+        # Between semicolons and without a point in sight, a comma marks decimals.
+        commas = self.delimiter == ";" and not any("." in "".join(column) for column in cells)
         try:
-            return np.array(cells, float).T
+            pointed = (
+                [[c.replace(",", ".") for c in column] for column in cells] if commas else cells
+            )
+            return np.array(pointed, float).T
         except ValueError:
             flat = [plain(cell) for row in zip(*cells, strict=True) for cell in row]
         decimal = decimal_mark(flat, self.delimiter)

@@ -41,11 +41,13 @@ def save_picture(data: ChannelSet, path: PathLike) -> None:
     from chanforge.metrics.users import Users, View
     from chanforge.reporting import plots, style
 
+    if not data.has_path.any():
+        raise InputError(f"{data.source}: no user has a path, so there is nothing to --plot.")
     users = Users.with_path(data, View.of(data))
     # From the strongest to the weakest, so that the few shown differ.
     ranks = np.unique(np.linspace(0, len(users) - 1, _CHANNELS_SHOWN + 2)[1:-1].astype(int))
     shown = users[np.argsort(-users.gain_db())[ranks]]
-    with style.drawing(_CHANNELS_SHOWN, 2, (11, 5.2), width_ratios=(1.1, 1)) as canvas:
+    with style.drawing(_CHANNELS_SHOWN, 2, (11.0, 5.2), width_ratios=(1.1, 1)) as canvas:
         figure, panels = canvas.figure, canvas.axes[: len(shown), 1]
         site = figure.add_subplot(canvas.axes[0, 0].get_gridspec()[:, 0])
         for unused in (*canvas.axes[:, 0], *canvas.axes[len(shown) :, 1]):
