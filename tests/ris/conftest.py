@@ -1,6 +1,7 @@
 import pytest
 
 from chanforge import ris
+from chanforge.ris import bayes
 
 SMALL = {"m1": 6, "m2": 8, "antennas": 3}
 
@@ -9,6 +10,13 @@ SMALL = {"m1": 6, "m2": 8, "antennas": 3}
 def simulate():
     """`ris.simulate` for a system that is small enough to fit in a second."""
     return lambda count, **options: ris.simulate(count, **(SMALL | options))
+
+
+@pytest.fixture
+def short_chains(monkeypatch):
+    """For tests of everything around the default estimator, and not of its accuracy."""
+    monkeypatch.setattr(bayes, "_COOLING_SWEEPS", 6)
+    monkeypatch.setattr(bayes, "_AVERAGED_SWEEPS", 6)
 
 
 @pytest.fixture(scope="session")

@@ -27,6 +27,7 @@ def estimate(cli, arrays):
     return cli("ris", "estimate", "model", "seen.npz", "--out", "full.npz")
 
 
+@pytest.mark.usefixtures("short_chains")
 def test_from_partial_files_to_phases_and_a_score(cli):
     for command in (
         ("simulate", "--count", 60, *SYSTEM, "--partial", "--seed", 1, "--out", "a.npz"),
@@ -100,6 +101,7 @@ def test_no_output_replaces_an_input(cli, observation):
         assert "replace an input" in cli("ris", *command, "seen.npz", "--out", "seen.npz").err
 
 
+@pytest.mark.usefixtures("short_chains")
 def test_reproduce_draws_both_figures_from_one_set_of_models(cli, tmp_path, monkeypatch):
     monkeypatch.setattr(double_ris, "SNRS", (0, 20))
     monkeypatch.setitem(double_ris.SIZES, "quick", {4: double_ris.Size(20, 10)})

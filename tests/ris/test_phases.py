@@ -35,7 +35,7 @@ def test_a_better_estimate_carries_more_bits_at_any_scale(simulate):
     )
     assert poor.spectral_efficiency_random < poor.spectral_efficiency < exact.spectral_efficiency
     assert exact.spectral_efficiency == poor.spectral_efficiency_perfect
-    faint = ris.evaluate(cases.observed * 1e-25, cases.channels * 1e-25)
+    faint = ris.evaluate(cases.observed * 2.0**-80, cases.channels * 2.0**-80)
     assert vars(faint) == pytest.approx(vars(poor), abs=1e-3)
 
 

@@ -8,7 +8,6 @@ from chanforge.diffusion.losses import noise_like
 from chanforge.networks.gan import Critic, critic_loss
 from chanforge.networks.unet import UNet
 from chanforge.ris.evidence import Evidence, per_element
-from chanforge.ris.interface import Belief
 from chanforge.ris.neural import Lessons, NetworkEstimator
 from chanforge.ris.refiner import CONDITIONS, View, as_planes, plane_counts, view
 from chanforge.training.loop import Adversary, TrainingSettings, train
@@ -25,9 +24,9 @@ class Lstm(NetworkEstimator):
     steps = 2000
     draws_samples = False
 
-    def estimate(self, evidence: Evidence, random: torch.Generator) -> Belief:
+    def estimate(self, evidence: Evidence, random: torch.Generator) -> Tensor:
         seen = view(self.moments, evidence, rank_one=False)
-        return Belief(seen.corrected(self.network(seen.planes)))
+        return seen.corrected(self.network(seen.planes))
 
     def _build(self, first: int, antennas: int, second: int) -> nn.Module:
         return _RowLstm(*plane_counts(antennas, rank_one=False))
@@ -46,10 +45,10 @@ class Cgan(NetworkEstimator):
 
     steps = 2000
 
-    def estimate(self, evidence: Evidence, random: torch.Generator) -> Belief:
+    def estimate(self, evidence: Evidence, random: torch.Generator) -> Tensor:
         seen = view(self.moments, evidence, rank_one=False)
         draws = [self._forge(seen, random) for _ in range(_AVERAGED_DRAWS)]
-        return Belief(torch.stack(draws).mean(0))
+        return torch.stack(draws).mean(0)
 
     def draw(self, evidence: Evidence, random: torch.Generator) -> Tensor:
         return self._forge(view(self.moments, evidence, rank_one=False), random)

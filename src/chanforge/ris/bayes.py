@@ -62,7 +62,6 @@ class Bayes(Estimator):
     def estimate(self, evidence: Evidence, random: torch.Generator) -> Belief:
         linear = LinearFilter(self.moments, evidence).belief()
         sampled = posterior_mean(self.priors, evidence, random)
-        assert linear.errors is not None and sampled.errors is not None
         levels = evidence.precision.amax(1).log().cpu().numpy()
         hidden, seen = (
             linear.errors.new_tensor(np.interp(levels, np.log(_TRIAL_SNRS), trust))[:, None]

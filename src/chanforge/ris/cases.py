@@ -1,6 +1,6 @@
 """Cases of the double-RIS channel, and what was observed of them."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
@@ -42,7 +42,7 @@ class Cases:
 
     def __post_init__(self) -> None:
         with naming(self.source):
-            vars(self).update(_checked(self.arrays()))
+            vars(self).update(dict.fromkeys(_NAMES) | _checked(self.arrays()))
 
     def __repr__(self) -> str:
         return f"<{len(self):,} cases, {sizes_text(self.shape)}: {', '.join(self.arrays())}>"
@@ -80,17 +80,14 @@ class Cases:
         return self.observed, self.mask, self.noise_variance
 
     def without_channels(self) -> "Cases":
-        return type(self)(None, *self.observations(), **self._pilot_arrays(), source=self.source)
+        self.observations()
+        return replace(self, channels=None)
 
     def without_pilots(self) -> "Cases":
-        kept = {name: a for name, a in self.arrays().items() if name not in _PILOTS}
-        return type(self)(**kept, source=self.source)
+        return replace(self, pilots=None)
 
     def save(self, path: PathLike) -> None:
         write_arrays(path, self.arrays())
-
-    def _pilot_arrays(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _PILOTS}
 
 
 _NAMES = tuple(entry.name for entry in fields(Cases) if entry.name != "source")
@@ -122,7 +119,7 @@ def _checked(given: dict[str, Any]) -> dict[str, np.ndarray]:
         arrays["mask"] = _mask(given, cases, second)
         arrays["observed"] = np.where(arrays["mask"][:, None, None], arrays["observed"], 0)
         arrays["noise_variance"] = _variances(given, "noise_variance", cases)
-    if "pilots" in given:
+    if np.size(given.get("pilots", ())):
         pilots = _numbers(given, "pilots", "iufc")
         if pilots.ndim != 3 or pilots.shape[::2] != (cases, antennas):
             raise InputError(
@@ -138,8 +135,7 @@ def _checked(given: dict[str, Any]) -> dict[str, np.ndarray]:
                 f"`{name}` holds NaN or infinite values, first in case {finite.argmin()} "
                 "(counting from 0). Leave those cases out."
             )
-    no_pilots = dict.fromkeys(_PILOTS) if not np.size(given.get("pilots", ())) else {}
-    return dict.fromkeys(_NAMES) | arrays | no_pilots  # type: ignore[return-value]
+    return arrays
 
 
 def _numbers(given: dict[str, Any], name: str, kinds: str) -> np.ndarray:

@@ -15,7 +15,6 @@ from chanforge.diffusion.schedules import geometric_levels, linear_beta_levels
 from chanforge.errors import InputError
 from chanforge.networks.unet import UNet
 from chanforge.ris.evidence import SHARPEST, Evidence, per_case, per_element
-from chanforge.ris.interface import Belief
 from chanforge.ris.neural import Lessons, NetworkEstimator, uniform
 from chanforge.ris.refiner import CONDITIONS, View, plane_counts, view
 from chanforge.training.loop import TrainingSettings, train
@@ -38,7 +37,7 @@ class Cdm(NetworkEstimator):
     steps = 2000
     sampler, guidance = SAMPLERS[0], 1.0
 
-    def steered(self, sampler: str | None, guidance: float | None) -> "Cdm":
+    def steered(self, sampler: str | None, guidance: int | float | None) -> "Cdm":
         """The same network with another sampler or λ₂."""
         steered = copy.copy(self)
         if sampler is not None:
@@ -50,13 +49,13 @@ class Cdm(NetworkEstimator):
             steered.guidance = guidance
         return steered
 
-    def estimate(self, evidence: Evidence, random: torch.Generator) -> Belief:
-        return Belief(self._denoise(evidence, torch.zeros_like(evidence.observed), math.inf))
+    def estimate(self, evidence: Evidence, random: torch.Generator) -> Tensor:
+        return self._denoise(evidence, torch.zeros_like(evidence.observed), math.inf)
 
     def draw(self, evidence: Evidence, random: torch.Generator) -> Tensor:
         denoise = partial(self._denoise, evidence)
         fresh_noise = partial(noise_like, evidence.observed, random)
-        start = self.estimate(evidence, random).mean + float(LEVELS[0]) * fresh_noise()
+        start = self.estimate(evidence, random) + float(LEVELS[0]) * fresh_noise()
         if self.sampler == "paper":
             return ddpm(denoise, start, LEVELS, fresh_noise)
         return multistep(denoise, start, _FEW_LEVELS)

@@ -126,7 +126,7 @@ def learn_priors(training: Evidence, sweeps: int, random: torch.Generator) -> Pr
 def _level(chains: list[Chain]) -> None:
     """Give u and G₂ unit power at every element, and D the rest, which changes no cascade.
 
-    Nothing else holds those gains, and as they drift, real directions come to look too weak to keep.
+    Nothing else holds those gains, and if they drift, real directions look too weak to keep.
     """
     station, _, user = (torch.cat(link) for link in zip(*(c.links for c in chains), strict=True))
     by_second, by_first = (

@@ -13,10 +13,10 @@ from chanforge.storage.model_file import State
 
 
 class Belief(NamedTuple):
-    """An estimate, and each element's expected squared error where the method knows it."""
+    """An estimate, and each element's expected squared error."""
 
     mean: Complex[Tensor, "cases first antennas second"]
-    errors: Float[Tensor, "cases second"] | None = None
+    errors: Float[Tensor, "cases second"]
 
 
 class Estimator(ABC):
@@ -43,8 +43,8 @@ class Estimator(ABC):
         return cls(moments)
 
     @abstractmethod
-    def estimate(self, evidence: Evidence, random: torch.Generator) -> Belief:
-        """The posterior mean, as nearly as the method can tell it."""
+    def estimate(self, evidence: Evidence, random: torch.Generator) -> Belief | Tensor:
+        """The posterior mean, with its errors if the method knows them."""
 
     def draw(
         self, evidence: Evidence, random: torch.Generator

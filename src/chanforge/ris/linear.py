@@ -16,8 +16,8 @@ class ZeroFill(Estimator):
 
     draws_samples = False
 
-    def estimate(self, evidence: Evidence, random: torch.Generator) -> Belief:
-        return Belief(evidence.observed)
+    def estimate(self, evidence: Evidence, random: torch.Generator) -> Tensor:
+        return evidence.observed
 
 
 class Lmmse(Estimator):

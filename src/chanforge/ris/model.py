@@ -20,7 +20,7 @@ from chanforge.ris.cdm import Cdm
 from chanforge.ris.evidence import Evidence, per_case, unit_evidence
 from chanforge.ris.files import write_arrays
 from chanforge.ris.gaussian import MatrixNormal, power
-from chanforge.ris.interface import Estimator
+from chanforge.ris.interface import Belief, Estimator
 from chanforge.ris.linear import Lmmse, ZeroFill, elements_are_correlated, learn_moments
 from chanforge.ris.system import MOST_ENTRIES
 from chanforge.storage.atomic import PathLike
@@ -77,7 +77,7 @@ class Model:
         *,
         samples: int = 0,
         sampler: str | None = None,
-        guidance: float | None = None,
+        guidance: int | float | None = None,
         seed: int = 0,
     ) -> Estimate:
         """The full channel of each case, from its observations and pilots alone.
@@ -91,7 +91,8 @@ class Model:
         random = torch.Generator(estimator.moments.mean.device).manual_seed(checked_seed(seed))
         channels, expected = np.empty_like(cases.observed), []
         for rows, evidence, amplitude in self._blocks(cases, "Estimating"):
-            mean, errors = estimator.estimate(evidence, random)
+            result = estimator.estimate(evidence, random)
+            mean, errors = result if isinstance(result, Belief) else (result, None)
             channels[rows] = _rescaled(mean, amplitude)
             if errors is not None:
                 expected.append(errors.sum(1) / (errors.sum(1) + power(mean).sum((1, 2, 3))))
@@ -110,7 +111,7 @@ class Model:
         write_model(path, state.with_parts(**parts))
 
     def _configured(
-        self, cases: Cases, samples: int, sampler: str | None, guidance: float | None
+        self, cases: Cases, samples: int, sampler: str | None, guidance: int | float | None
     ) -> Estimator:
         """The estimator for this request, once the request is known to be sound."""
         observed, mask, _ = cases.observations()

@@ -59,7 +59,7 @@ def optimise_phases(channels: np.ndarray, *, seed: int = 0) -> Phases:
 
 
 def evaluate(
-    estimate: np.ndarray, truth: np.ndarray, *, link_snr: float = 0.0, seed: int = 0
+    estimate: np.ndarray, truth: np.ndarray, *, link_snr: int | float = 0.0, seed: int = 0
 ) -> Score:
     """Score `estimate`, and the phases chosen from it, on `truth`.
 

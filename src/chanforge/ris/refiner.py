@@ -56,7 +56,6 @@ def plane_counts(antennas: int, rank_one: bool) -> tuple[int, int]:
 def view(moments: MatrixNormal, evidence: Evidence, rank_one: bool) -> View:
     smooth, observed = LinearFilter(moments, evidence), evidence.observed
     linear, errors = smooth.belief()
-    assert errors is not None
     errors = (errors / observed[0, ..., 0].numel()).clamp(min=1e-6)
     seen = per_element(evidence.seen)
     candidates = [linear * per_element(errors), (observed - linear) * seen]

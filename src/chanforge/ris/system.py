@@ -35,12 +35,12 @@ def simulate(
     antennas: int = 4,
     m1: Surface = 16,
     m2: Surface = 16,
-    spacing: float = 0.25,
-    k_factor: float = 0.0,
-    antenna_correlation: float = 0.0,
-    mask_ratio: float = 0.2,
+    spacing: int | float = 0.25,
+    k_factor: int | float = 0.0,
+    antenna_correlation: int | float = 0.0,
+    mask_ratio: int | float = 0.2,
     mask_pattern: str = "random",
-    snr: float = 10.0,
+    snr: int | float = 10.0,
     pilots: int = 0,
     seed: int = 0,
 ) -> Cases:
@@ -80,9 +80,9 @@ def simulate(
 def observe(
     channels: np.ndarray,
     *,
-    mask_ratio: float = 0.2,
+    mask_ratio: int | float = 0.2,
     mask_pattern: str = "random",
-    snr: float = 10.0,
+    snr: int | float = 10.0,
     pilots: int = 0,
     seed: int = 0,
 ) -> Cases:
@@ -124,7 +124,9 @@ def end_to_end(
     return (summed @ np.exp(1j * phases_2)[..., None])[..., 0]
 
 
-def element_positions(shape: tuple[int, ...], spacing: float) -> Float[np.ndarray, "elements 2"]:
+def element_positions(
+    shape: tuple[int, ...], spacing: int | float
+) -> Float[np.ndarray, "elements 2"]:
     """Height and width in wavelengths, for (elements,) or (rows, columns), columns fastest."""
     return spacing * np.indices((1, *shape)[-2:], float).reshape(2, -1).T
 
@@ -142,8 +144,8 @@ def draw_links(
     first: Float[np.ndarray, "first 2"],
     second: Float[np.ndarray, "second 2"],
     random: np.random.Generator,
-    k_factor: float = 0.0,
-    antenna_correlation: float = 0.0,
+    k_factor: int | float = 0.0,
+    antenna_correlation: int | float = 0.0,
 ) -> Links:
     """Links of unit mean power between surfaces with elements at `first` and `second`."""
     index = np.arange(antennas)
@@ -170,7 +172,7 @@ def draw_links(
 
 
 def draw_masks(
-    count: int, elements: int, ratio: float, pattern: str, random: np.random.Generator
+    count: int, elements: int, ratio: int | float, pattern: str, random: np.random.Generator
 ) -> Bool[np.ndarray, "cases elements"]:
     """True where seen, with round(ratio · elements) hidden in each case."""
     check_choice("mask pattern", pattern, PATTERNS)
@@ -189,7 +191,9 @@ def draw_masks(
     return (index < start) | (index >= start + hidden)
 
 
-def _check_range(name: str, value: float, low: float, high: float, closed: bool = False) -> None:
+def _check_range(
+    name: str, value: int | float, low: int | float, high: int | float, closed: bool = False
+) -> None:
     if not (low <= value < high or (closed and value == high)):
         limit = "" if high == math.inf else f" and {'at most' if closed else 'below'} {high:g}"
         raise InputError(f"{name} is {value}. Give a number of at least {low:g}{limit}.")
@@ -200,7 +204,7 @@ def _root(covariance: np.ndarray) -> np.ndarray:
     return ((directions * np.sqrt(powers.clip(0))) @ directions.T).astype(np.complex64)
 
 
-def _steering(positions: np.ndarray, degrees: float) -> np.ndarray:
+def _steering(positions: np.ndarray, degrees: int) -> np.ndarray:
     return np.exp(2j * np.pi * positions[:, 1] * np.sin(np.radians(degrees))).astype(np.complex64)
 
 
