@@ -36,7 +36,7 @@ def test_a_whole_workspace_is_searched_and_the_reading_reported(
         "codebook": np.fft.fft(np.eye(8)),
         "title": "drive 3",
         "notes": np.array(["a", 1], object),
-        "channels": 4,
+        "channels": [36, 40, 44, 48],
     }
     with caplog.at_level("INFO"):
         assert_holds(opened(workspace, ".mat"), channels, positions)

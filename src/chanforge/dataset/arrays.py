@@ -12,9 +12,8 @@ from chanforge.dataset.channel_set import DESCRIPTION
 from chanforge.dataset.reading import Contents, Reading
 from chanforge.dataset.validation import as_array_shape, as_vector, parse_array_shape
 from chanforge.errors import InputError
-from chanforge.formats import positions as position_formats
 from chanforge.formats.naming import listing, named
-from chanforge.formats.positions import Positions
+from chanforge.formats.positions import Positions, candidate_counts, from_variables
 from chanforge.formats.variables import PART_NAMES, Variable
 
 # The names that fix the axes, and the domain that each implies. H_set is the cDDIM paper's.
@@ -84,7 +83,7 @@ def own_positions(
 ) -> Positions | None:
     """The positions in a file, with their units if we wrote it."""
     others = [variable for variable in variables if variable.key not in _FIELDS]
-    positions = position_formats.from_variables(others, name, counts)
+    positions = from_variables(others, name, counts)
     if positions is None or positions.origin.lower() != "positions":
         return positions
     if "projection_epsg" in fields:
@@ -118,9 +117,7 @@ def _choose_channels(
         candidates = [parts]
     else:
         candidates = _candidates(variables)
-        counts = (
-            {len(positions.values)} if positions else position_formats.candidate_counts(variables)
-        )
+        counts = {len(positions.values)} if positions else candidate_counts(variables)
         fitting = [parts for parts in candidates if (counts - {1}) & set(parts[0].shape)]
         candidates = fitting or candidates
     if len(candidates) > 1:
@@ -146,16 +143,14 @@ def _candidates(variables: Sequence[Variable]) -> list[Parts]:
     pairs = _pairs(arrays)
     paired = {part.name for pair in pairs for part in pair}
     single = [v for v in arrays if v.name not in paired]
-    places = position_formats.candidate_counts
+    # Neither a vector nor a table of positions.
+    plain = [v for v in single if v.size != max(v.shape) and not candidate_counts([v])]
+    ours = [v for v in variables if v.key in _STANDARD]
     kinds: list[list[Parts]] = [
-        [
-            (v,)
-            for v in variables
-            if v.key in _STANDARD and (v.is_complex or len(v.shape) > 2 or v in single)
-        ],
+        [(v,) for v in ours if v.is_complex or len(v.shape) > 2 or v in plain],
         pairs + [(v,) for v in single if v.is_complex or (2 in v.shape and len(v.shape) > 3)],
-        [(v,) for v in single if len(v.shape) > 2 and not places([v])],
-        [(v,) for v in single if min(v.shape) > 1 and not places([v])],
+        [(v,) for v in plain if len(v.shape) > 2],
+        [(v,) for v in plain],
     ]
     problems = [variable for variable in variables if variable.problem]
     if problems and not any(kinds[:3]):
