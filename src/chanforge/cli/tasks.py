@@ -17,8 +17,8 @@ logger = logging.getLogger(__name__)
 app = typer.Typer(no_args_is_help=True, help="Train for a task, and score it on real channels.")
 
 
-def _option(text: str, metavar: str, *names: str) -> Any:
-    return typer.Option(*names, metavar=metavar, help=text)
+def _option(text: str, metavar: str) -> Any:
+    return typer.Option(metavar=metavar, help=text)
 
 
 Train = Annotated[Path | None, _option("Channels to train on: measured or augmented.", "FILE")]
@@ -44,6 +44,9 @@ def compression(
     ] = False,
     steps: Steps = None,
     batch: Annotated[int | None, _option("Default: 200, or fewer of large channels.", "N")] = None,
+    learning_rate: Annotated[
+        float | None, _option("Published: 2e-3. Default: higher, the fewer the steps.", "RATE")
+    ] = None,
     bs_side: BsSide = None,
     out: Out = None,
     model: Saved = None,
@@ -59,6 +62,7 @@ def compression(
         "random_phase": random_phase or None,
         "steps": steps,
         "batch": batch,
+        "learning_rate": learning_rate,
         "bs_side": bs_side,
     }
     _run("compression", train, test, reading, settings, out, model, as_json, seed, device)
@@ -198,4 +202,7 @@ def _run(
         options.print_json(figures)
     else:
         references = figures.pop("references", {})
-        print(numbers_text({"trained": figures} | references))
+        counts = {name: value for name, value in figures.items() if isinstance(value, int)}
+        scores = {name: value for name, value in figures.items() if name not in counts}
+        print(numbers_text({"trained": scores} | references))
+        print(", ".join(f"{name} {count:,}" for name, count in counts.items()))

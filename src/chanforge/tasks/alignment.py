@@ -1,5 +1,6 @@
 """Beam alignment: from the powers on a few probing pairs, straight to a beam for each side."""
 
+import logging
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -10,13 +11,14 @@ from jaxtyping import Complex, Float
 from torch import Tensor
 
 from chanforge.checks import check_choice
-from chanforge.dataset.channel_set import ChannelSet
 from chanforge.errors import InputError
 from chanforge.metrics.users import Users
 from chanforge.tasks.checks import keep_bounded
 from chanforge.tasks.engine import Engine, beam_gains, power, reference_gains, with_noise
 from chanforge.tasks.model import Figures, TaskModel, decibels, draw_rows
 from chanforge.training.loop import TrainingSettings, train
+
+logger = logging.getLogger(__name__)
 
 THERMAL_NOISE_DBM_HZ = -174.0
 # For each kind of features, the batch and the schedule. Those of "linear" are the published ones.
@@ -118,6 +120,7 @@ class Aligner(TaskModel):
         return Engine(antennas, self.settings.probes, self.settings.features == "scale-free")
 
     def _train(self, users: Users, seed: int) -> None:
+        self._check_units(users)
         channels = self._scaled(users)
         entries = power(channels).flatten(1)
         totals = entries.sum(1).clamp(min=1e-20)
@@ -141,6 +144,7 @@ class Aligner(TaskModel):
         train(self.network, batch_loss, schedule, seed, "Training the engine")
 
     def _score(self, users: Users, random: torch.Generator) -> Figures:
+        self._check_units(users)
         channels = self._scaled(users)
         probed = self.network.probe(channels)
         snrs = beam_gains(channels, *self.network(self._measured(probed, random)))
@@ -168,18 +172,16 @@ class Aligner(TaskModel):
         best = power(probed).amax(1)
         return best, best * self.settings.spreading_gain < 10 ** (self.settings.access_snr_db / 10)
 
-    def _users(self, channel_set: ChannelSet, fewest: int) -> Users:
-        users = super()._users(channel_set, fewest)
+    def _check_units(self, users: Users) -> None:
         entries = math.prod(self.layout.channels.shape[1:3])
         snr = np.median(users.gain_db()) - decibels(entries) + self.settings.link_db
         if not _PLAUSIBLE_SNR_DB[0] < snr < _PLAUSIBLE_SNR_DB[1]:
-            raise InputError(
-                f"{channel_set.source}: the median user's SNR would be {snr:.0f} dB before "
-                "any beamforming, so the channels are not amplitude gains with their path loss. "
+            logger.warning(
+                f"{users.channel_set.source}: the median user's SNR is {snr:.0f} dB before "
+                "any beamforming, so the channels can hardly be amplitude gains with path loss. "
                 "Make up for their scale with --tx-power-dbm; for a median of 10 dB, give "
                 f"{self.settings.tx_power_dbm + 10 - snr:.0f}."
             )
-        return users
 
 
 def _summary(snrs: Float[Tensor, " users"]) -> dict[str, float]:

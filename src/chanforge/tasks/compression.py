@@ -23,6 +23,8 @@ logger = logging.getLogger(__name__)
 
 NARROWBAND_STEPS, WIDEBAND_STEPS = 8_000, 5_000
 PUBLISHED_BATCH, SMALLEST_BATCH = 200, 16
+# The published peak rate suits the paper's 500 epochs. Shorter runs learn far more at higher ones.
+PUBLISHED_RATE, PUBLISHED_STEPS, HIGHEST_RATE = 2e-3, 225_000, 3e-2
 MOST_WEIGHTS = 2**28
 VALIDATION_SHARE = 0.1
 # Entries of all the channels in one batch, and in the sample that settles the normalisations.
@@ -38,6 +40,8 @@ class CompressionSettings:
         runs: train this often, and keep the run that does best on a tenth of the training set.
         random_phase: turn each training channel by a fresh common phase whenever it is drawn.
         steps, batch: by default, 8,000 of 200, and fewer for large channels.
+        learning_rate: at its peak. By default the published one, times the root of how many times
+            shorter the run is than the paper's.
     """
 
     ratio: float = 8.0
@@ -46,10 +50,19 @@ class CompressionSettings:
     random_phase: bool = False
     steps: int | None = None
     batch: int | None = None
+    learning_rate: float | None = None
     bs_side: str | None = None
 
     def __post_init__(self) -> None:
-        keep_bounded(self, ratio=(1.0,), bits=(1, 16), runs=(1, 100), steps=(1,), batch=(2, 2**14))
+        keep_bounded(
+            self,
+            ratio=(1.0,),
+            bits=(1, 16),
+            runs=(1, 100),
+            steps=(1,),
+            batch=(2, 2**14),
+            learning_rate=(1e-4, 1.0),
+        )
         object.__setattr__(self, "random_phase", bool(self.random_phase))
 
 
@@ -94,9 +107,15 @@ class Compressor(TaskModel):
                 f"{weights:,.0f} weights, and the limit is {MOST_WEIGHTS:,}. Raise the ratio, or "
                 "keep fewer subcarriers."
             )
-        steps = WIDEBAND_STEPS if self.view.wideband else NARROWBAND_STEPS
+        steps = settings.steps or (WIDEBAND_STEPS if self.view.wideband else NARROWBAND_STEPS)
+        rate = min(HIGHEST_RATE, PUBLISHED_RATE * math.sqrt(max(1, PUBLISHED_STEPS / steps)))
         batch = min(PUBLISHED_BATCH, max(SMALLEST_BATCH, _BATCH_ENTRIES // entries))
-        return replace(settings, steps=settings.steps or steps, batch=settings.batch or batch)
+        return replace(
+            settings,
+            steps=steps,
+            batch=settings.batch or batch,
+            learning_rate=settings.learning_rate or rate,
+        )
 
     def _build(self) -> CRNet:
         columns = math.prod(self.view.bs_shape)
@@ -134,7 +153,9 @@ class Compressor(TaskModel):
             planes = draw(self.settings.batch, random)
             return torch.nn.functional.mse_loss(self.network(planes), planes)
 
-        schedule = TrainingSettings(self.settings.steps, learning_rate=2e-3, final_rate=5e-5)
+        schedule = TrainingSettings(
+            self.settings.steps, self.settings.learning_rate, final_rate=5e-5
+        )
         train(self.network, batch_loss, schedule, seed, "Training CRNet")
         count = min(_SETTLING_ENTRIES // images[0].numel() + 1, 4 * len(images))
         self.network.settle(draw(count, self._random(seed)))

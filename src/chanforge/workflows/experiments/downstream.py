@@ -105,8 +105,9 @@ def _scorer(study: Study, task: str, name: str, measured: ChannelSet) -> Callabl
 
     def work(settings: dict[str, Any]) -> dict[str, Any]:
         train = replace(training_set(), source=f"the set {name!r} from {len(measured):,}")
-        options = {"seed": study.seed, "device": study.device} | settings
-        return train_task(task, train, split.tested, **options).figures
+        return train_task(
+            task, train, split.tested, seed=study.seed, device=study.device, **settings
+        ).figures
 
     def score(**settings: Any) -> Any:
         return study.remembered(name, split, [task, total, settings], partial(work, settings))
