@@ -35,11 +35,13 @@ class MeasuredUsers:
         return self.reached.query(positions)[1]
 
     def with_closest_gain(
-        self, channels: Complex[np.ndarray, "users rx tx"], positions: Float[np.ndarray, "users 3"]
-    ) -> Complex[np.ndarray, "users rx tx"]:
+        self,
+        channels: Complex[np.ndarray, "users rx tx *subcarriers"],
+        positions: Float[np.ndarray, "users 3"],
+    ) -> Complex[np.ndarray, "users rx tx *subcarriers"]:
         power = self.power[self.power > 0][self.closest_reached(positions)]
-        scale = np.sqrt(power) / np.linalg.norm(channels, axis=(1, 2))
-        return (channels * scale[:, None, None]).astype(np.complex64)
+        scale = np.sqrt(power / ChannelSet(channels).power)
+        return (channels * scale.reshape(-1, *[1] * (channels.ndim - 1))).astype(np.complex64)
 
     def state(self) -> State:
         return State(arrays={"positions": self.positions, "power": self.power})

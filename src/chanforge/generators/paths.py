@@ -2,14 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 import torch
 from jaxtyping import Complex, Float
 
 from chanforge.dataset.channel_set import ChannelSet
-from chanforge.generators.baseline import Baseline, MeasuredUsers, narrowband_with_path
+from chanforge.generators.baseline import Baseline, MeasuredUsers
 from chanforge.generators.checks import whole_number
 from chanforge.generators.site import records
 from chanforge.generators.site.aperture import Aperture
@@ -46,28 +45,30 @@ class PathsGenerator(Baseline):
 
     users: MeasuredUsers
     uplink: bool
+    wideband: bool
     link: Link
     geometry: Geometry
     paths: Paths
-    rest: Complex[torch.Tensor, "users user station 1"]
+    rest: Complex[torch.Tensor, "users user station band"]
     neighbours: int
 
     @classmethod
     def fit(
         cls, measured: ChannelSet, settings: PathsSettings, seed: int, device: torch.device
-    ) -> Self:
-        reached = narrowband_with_path(measured)
+    ) -> "PathsGenerator":
+        reached = measured[measured.has_path]
         uplink = reached.channels.shape[1] > reached.channels.shape[2]
         shapes = (reached.rx_shape, reached.tx_shape)[:: -1 if uplink else 1]
-        link = Link(Aperture.grid(shapes[0]), Aperture.grid(shapes[1]), Aperture.grid((1,)))
         channels = unit_channels(reached, uplink)
+        link = Link(*map(Aperture.grid, (*shapes, (channels.shape[3],))))
         paths = extract_paths(link, channels, resolved=1, faint=_PATHS - 1)
         rest = channels - link.synthesise(paths)
         positions, rng = reached.require_positions(), np.random.default_rng(seed)
         geometry = Geometry.fit(link, paths, positions, reached.bs_position, False, rng)
         is_sparse = rest.flatten(1).norm(dim=1).square().median() < _SPARSE_REST
         neighbours = min(settings.neighbours or (1 if is_sparse else _NEIGHBOURS), len(reached))
-        return cls(MeasuredUsers.of(measured), uplink, link, geometry, paths, rest, neighbours)
+        users, wideband = MeasuredUsers.of(measured), reached.channels.ndim == 4
+        return cls(users, uplink, wideband, link, geometry, paths, rest, neighbours)
 
     def draw(
         self, positions: Float[np.ndarray, "users 3"], noise: RowNoise
@@ -81,8 +82,11 @@ class PathsGenerator(Baseline):
 
         before, after = (self.geometry.direct(self.link, p) for p in (tree.data[donors], positions))
         steering = self.link.station.respond((after - before)[:, self.link.spans[1]])
-        steered = (channels[..., 0] * steering[:, None]).numpy()
-        return self.users.with_closest_gain(steered.mT if self.uplink else steered, positions)
+        steered = (channels * steering[:, None, :, None]).numpy()
+        steered = steered.swapaxes(1, 2) if self.uplink else steered
+        return self.users.with_closest_gain(
+            steered if self.wideband else steered[..., 0], positions
+        )
 
     def bs_position(self) -> Float[np.ndarray, "3"] | None:
         return self.geometry.station
@@ -91,5 +95,5 @@ class PathsGenerator(Baseline):
         return records.to_state(self)
 
     @classmethod
-    def restore(cls, state: State, device: torch.device) -> Self:
+    def restore(cls, state: State, device: torch.device) -> "PathsGenerator":
         return records.from_state(cls, state)

@@ -8,7 +8,6 @@ frequencies needs neither the carrier nor the element spacing.
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
 
 import numpy as np
 import torch
@@ -27,7 +26,7 @@ class Aperture:
     gains: Complex[np.ndarray, " ports"]
 
     @classmethod
-    def grid(cls, shape: tuple[int, ...]) -> Self:
+    def grid(cls, shape: tuple[int, ...]) -> "Aperture":
         """A uniform array, columns counting fastest."""
         indices = np.indices(shape).reshape(len(shape), -1).T
         return cls.at(indices[:, np.array(shape) > 1].astype(float))
@@ -37,7 +36,7 @@ class Aperture:
         cls,
         coordinates: Float[np.ndarray, "ports dims"],
         polarisation: Int[np.ndarray, " ports"] | None = None,
-    ) -> Self:
+    ) -> "Aperture":
         ports = len(coordinates)
         polarisation = np.zeros(ports, int) if polarisation is None else polarisation
         return cls(coordinates - coordinates.mean(0), polarisation, np.ones(ports, np.complex64))

@@ -7,7 +7,6 @@ That gives the gains up to a slope of phase across the array, which the sightlin
 from dataclasses import replace
 
 import numpy as np
-import torch
 from jaxtyping import Complex
 from torch import Tensor
 

@@ -1,7 +1,6 @@
 """Whether a position has any path."""
 
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -21,7 +20,7 @@ class Coverage:
     skill: float
 
     @classmethod
-    def fit(cls, neighbours: Neighbours, reached: Bool[np.ndarray, " users"]) -> Self:
+    def fit(cls, neighbours: Neighbours, reached: Bool[np.ndarray, " users"]) -> "Coverage":
         rows, nearby = neighbours.left_out
 
         def error(weights: np.ndarray) -> float:

@@ -5,7 +5,7 @@ its own unit of noise, the amount by which paths differ between neighbouring mea
 """
 
 import math
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import torch
 from jaxtyping import Bool, Float
@@ -33,8 +33,8 @@ class Given(NamedTuple):
     direct: Float[Tensor, "users dims"]
     position: Float[Tensor, "users *views features"]
 
-    def to(self, device: torch.device) -> Self:
-        return self._make(part.to(device) for part in self)
+    def to(self, device: torch.device) -> "Given":
+        return Given(*(part.to(device) for part in self))
 
 
 class PathDenoiser(nn.Module):

@@ -1,7 +1,6 @@
 """A first draft of the paths at a position: a measured user's, moved there."""
 
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 import torch
@@ -35,7 +34,7 @@ class Drafts:
     @classmethod
     def fit(
         cls, link: Link, geometry: Geometry, neighbours: Neighbours, paths: Paths, resolved: int
-    ) -> Self:
+    ) -> "Drafts":
         positions, main = neighbours.positions, paths[:, :resolved]
         direct = geometry.direct(link, positions)
         if geometry.at_station is not None:

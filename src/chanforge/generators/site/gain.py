@@ -1,7 +1,6 @@
 """The gain at a position, in keeping with the measured user whose paths it borrows."""
 
 from dataclasses import dataclass, field, replace
-from typing import Self
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -11,9 +10,9 @@ from chanforge.generators.site.neighbours import Kernel, Nearby, Neighbours
 # A neighbour whose gain is this far from the donor's is in another state, such as in shadow.
 _SAME_STATE_DB = 8.0
 # Path loss in dB for each decade of distance, as expected before any measurement.
-_USUAL_SLOPE, _SLOPE_DOUBT = -22.0, 6.0
+_USUAL_SLOPE, _SLOPE_DOUBT = -22.0, 4.0
 # Shadowing is shared between neighbours, so a site holds only so many independent looks at it.
-_INDEPENDENT_LOOKS = 30
+_INDEPENDENT_LOOKS = 15
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +32,7 @@ class GainModel:
         neighbours: Neighbours,
         gains_db: Float[np.ndarray, " users"],
         distances: Float[np.ndarray, " users"],
-    ) -> Self:
+    ) -> "GainModel":
         slope = _path_loss_slope(gains_db, np.log10(distances))
         shadowing = gains_db - slope * np.log10(distances)
         rows, nearby = neighbours.left_out
@@ -51,7 +50,7 @@ class GainModel:
         donors: Int[np.ndarray, " left_out"],
         distances: Float[np.ndarray, " users"],
         rng: np.random.Generator,
-    ) -> Self:
+    ) -> "GainModel":
         """Averaging narrows the distribution of gains: give it back its measured width.
 
         Scatter does so as far as position can't tell the gain, and matching quantiles the rest.

@@ -3,8 +3,8 @@
 The reverse diffusion of a Gaussian is a linear map, so it is applied here in one step.
 """
 
+import math
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 import torch
@@ -20,8 +20,7 @@ _GRAM_USERS = 1500
 _BLENDED = 6
 # Kept under one, so that no draw repeats a measurement.
 _MOST_COHERENT = 0.95
-# Channels at unit norm look a little whiter, and so steadier, than they were.
-_FADING_MARGIN = 1.3
+_CANDIDATES = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +34,7 @@ class Covariance:
     sample_share: float
 
     @classmethod
-    def fit(cls, channels: Complex[Tensor, "users user station band"]) -> Self:
+    def fit(cls, channels: Complex[Tensor, "users user station band"]) -> "Covariance":
         """Scaled so that draws have unit power on average."""
         samples = channels / squared_norms(channels).mean().sqrt()
         roots = [_root(samples.movedim(axis, 3).flatten(0, 2)) for axis in (1, 2, 3)]
@@ -44,7 +43,7 @@ class Covariance:
         # Ledoit and Wolf's rule: the sample's share is the part of its lead that isn't chance.
         fourth = gram.diagonal().mean()
         true_square = (gram.sum() - gram.diagonal().sum()) / (len(few) * (len(few) - 1))
-        product_square = np.prod([float((r.mH @ r).abs().square().sum()) for r in roots])
+        product_square = math.prod(float((r.mH @ r).abs().square().sum()) for r in roots)
         overlap = squared_norms(_transform(few, [root.mH for root in roots])).mean()
         bias = max(0.0, float(true_square - 2 * overlap + product_square))
         chance = max(0.0, float(fourth - true_square)) / len(samples)
@@ -59,10 +58,17 @@ class Covariance:
         mixed = _combine(self.samples, rows, weights)
         return self.sample_share**0.5 * mixed + (1 - self.sample_share) ** 0.5 * product
 
-    @property
-    def fading_variance(self) -> float:
-        """The variance of a draw's power in dB."""
-        return float((10 * squared_norms(self.draw(256, RowNoise(0))).log10()).var())
+    def draw_shapes(
+        self, count: int, noise: RowNoise
+    ) -> Complex[Tensor, "count user station band"]:
+        """Unit-norm draws that keep the covariance.
+
+        Scaling alone would slight the strong directions, so each is picked from a few by power.
+        """
+        candidates = self.draw(count * _CANDIDATES, noise)
+        waits = -torch.from_numpy(noise.uniform(count, _CANDIDATES)).log()
+        picked = (waits / squared_norms(candidates).reshape(count, -1)).argmin(1)
+        return unit_norm(candidates[_CANDIDATES * torch.arange(count) + picked])
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,40 +81,41 @@ class GaussianModel:
 
     @classmethod
     def fit(
-        cls, neighbours: Neighbours, channels: Complex[Tensor, "users user station band"]
-    ) -> Self:
-        covariance = Covariance.fit(channels)
-        shapes = unit_norm(channels).flatten(1)
+        cls,
+        neighbours: Neighbours,
+        channels: Complex[Tensor, "users user station band"],
+        shadowing_db: Float[np.ndarray, " users"],
+    ) -> "GaussianModel":
+        """Learn from unit-norm `channels`, whose gains less path loss were `shadowing_db`."""
+        # Fading is part of the covariance, but a few users in the open mustn't outweigh the rest.
+        sizes = torch.from_numpy(10 ** ((shadowing_db - np.median(shadowing_db)).clip(-6, 6) / 20))
+        covariance = Covariance.fit(channels * sizes.float()[:, None, None, None])
+        shapes = channels.flatten(1)
         rows, nearby = neighbours.left_out
-        some = slice(0, None, 1 + len(rows) * shapes.shape[1] // 2**18)
+        some = slice(0, None, 1 + len(rows) * shapes.shape[1] // 2**20)
 
         def unlikeness(weights: np.ndarray) -> float:
             blends = _blend(channels, nearby.users[some], weights[some]).flatten(1)
             return -float(_likeness(blends, shapes[rows[some]]).mean())
 
-        # Likeness over that of any two users, between pairs at each distance.
-        strangers = float(
-            _likeness(
-                shapes, shapes[torch.from_numpy(np.random.default_rng(0).permutation(len(shapes)))]
-            )
-            .clamp(max=0.999)
-            .median()
+        # How much more alike two users are at each distance than any two.
+        tested, others = shapes[rows[some]], nearby.users[some].T
+        anyone = np.random.default_rng(0).integers(len(shapes), size=others.shape)
+        likeness, by_chance = (
+            np.stack([_likeness(tested, shapes[users]).numpy() for users in pairs], 1).ravel()
+            for pairs in (others, anyone)
         )
-        likeness = np.stack(
-            [_likeness(shapes[rows], shapes[users]).numpy() for users in nearby.users.T], 1
-        )
-        bins = np.array_split(nearby.distances.argsort(axis=None), min(16, likeness.size))
-        distances = np.array([nearby.distances.flat[pairs].mean() for pairs in bins])
-        excess = np.array([np.median(likeness.flat[pairs]) - strangers for pairs in bins]) / (
-            1 - strangers
-        )
+        apart, usual = nearby.distances[some].ravel(), min(np.median(by_chance), 0.999)
+        bins = np.array_split(apart.argsort(), min(16, len(apart)))
+        distances = np.array([apart[pairs].mean() for pairs in bins])
+        excess = (np.array([np.median(likeness[pairs]) for pairs in bins]) - usual) / (1 - usual)
         coherence = np.minimum.accumulate(np.clip(8 * (excess - 0.08), 0, _MOST_COHERENT))
         return cls(covariance, Kernel.tuned(neighbours, unlikeness), distances, coherence)
 
     def draw(self, nearby: Nearby, noise: RowNoise) -> Complex[Tensor, "users user station band"]:
-        """Channels of unit power on average."""
+        """Unit-norm channels."""
         count = len(nearby.users)
-        fresh = self.covariance.draw(count, noise)
+        fresh = self.covariance.draw_shapes(count, noise)
         if not self.coherence.any():
             return fresh
         blends = _blend(self.covariance.samples, nearby.users, self.kernel.weights(nearby))
@@ -117,7 +124,7 @@ class GaussianModel:
         kept, added = (
             torch.from_numpy(x).to(fresh)[:, None, None, None] for x in (kept, np.sqrt(1 - shares))
         )
-        return kept * blends + added * fresh
+        return unit_norm(kept * blends + added * fresh)
 
 
 def _root(looks: Complex[Tensor, "looks ports"]) -> Complex[Tensor, "ports _"]:
@@ -154,17 +161,3 @@ def _blend(samples: Tensor, users: np.ndarray, weights: np.ndarray) -> Tensor:
 
 def _likeness(first: Tensor, second: Tensor) -> Tensor:
     return torch.linalg.vecdot(first, second).abs().square()
-
-
-def split_fading(
-    channels: Complex[Tensor, "users user station band"], power: Float[np.ndarray, " users"]
-) -> tuple[Complex[Tensor, "users user station band"], Float[np.ndarray, " users"]]:
-    """Unit-norm `channels` with their fading put back, and the large-scale power that remains.
-
-    A Gaussian fades by itself, so only the spread of gains beyond that belongs to position.
-    """
-    relative = power / power.mean()
-    spread = np.var(10 * np.log10(relative)) + 1e-9
-    large_scale = max(0.0, 1 - _FADING_MARGIN * Covariance.fit(channels).fading_variance / spread)
-    fading = torch.from_numpy(relative ** ((1 - large_scale) / 2)).float()
-    return channels * fading[:, None, None, None], power.mean() * relative ** np.sqrt(large_scale)

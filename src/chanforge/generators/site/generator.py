@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,8 +17,9 @@ from chanforge.generators.site import records
 from chanforge.generators.site.coverage import Coverage
 from chanforge.generators.site.donors import path_traits, tune_donor_kernel
 from chanforge.generators.site.drafts import Drafts
+from chanforge.generators.site.forecast import BeamForecast
 from chanforge.generators.site.gain import GainModel
-from chanforge.generators.site.gaussian import GaussianModel, split_fading
+from chanforge.generators.site.gaussian import GaussianModel
 from chanforge.generators.site.geometry import Geometry
 from chanforge.generators.site.neighbours import Kernel, Neighbours
 from chanforge.generators.site.path_model import PathModel
@@ -66,12 +67,13 @@ class SiteGenerator(Generator):
     donor_kernel: Kernel
     gain: GainModel
     shape: PathModel | GaussianModel
+    beams: BeamForecast | None
     found: list[str]
 
     @classmethod
     def fit(
         cls, measured: ChannelSet, settings: SiteSettings, seed: int, device: torch.device
-    ) -> Self:
+    ) -> "SiteGenerator":
         rng = np.random.default_rng(seed)
         _, rx, tx, *tones = measured.channels.shape
         uplink = rx > tx if settings.bs_side is None else settings.bs_side == "rx"
@@ -82,6 +84,8 @@ class SiteGenerator(Generator):
         geometry, found = survey.geometry, survey.findings
         positions, power = reached.require_positions(), reached.power
 
+        neighbours = Neighbours(positions, geometry.station)
+        drafts, traits = None, np.zeros((len(power), 0))
         if survey.has_beams:
             resolution = Resolution.of(survey.link, survey.channels, power, settings.snr)
             found = found + resolution.describe(power)
@@ -92,15 +96,19 @@ class SiteGenerator(Generator):
             power, paths = (power * (1 - resolution.noise))[heard], resolution.paths[heard]
             drafts = Drafts.fit(survey.link, geometry, neighbours, paths, resolution.resolved)
             traits = path_traits(survey.link, paths, drafts.direct)
-        else:
-            neighbours, traits = Neighbours(positions, geometry.station), np.zeros((len(power), 0))
-            faded, power = split_fading(survey.channels, power)
 
         distances = geometry.distances(neighbours.positions)
         gain = GainModel.fit(neighbours, 10 * np.log10(power), distances)
         kernel = tune_donor_kernel(neighbours, np.column_stack([gain.shadowing / 20, traits]))
         left_out, nearby = neighbours.left_out
         donors = kernel.choose(nearby, rng.random(len(left_out)))
+
+        shape: PathModel | GaussianModel
+        if drafts is None:
+            shape, beams = GaussianModel.fit(neighbours, survey.channels, gain.shadowing), None
+        else:
+            shape = PathModel.fit(drafts, neighbours, donors, settings.steps, seed, device)
+            beams = BeamForecast.fit(drafts, neighbours, uplink, measured.tx_shape)
         everyone = Neighbours(measured.require_positions().copy(), geometry.station)
         return cls(
             uplink=uplink,
@@ -110,9 +118,8 @@ class SiteGenerator(Generator):
             neighbours=neighbours,
             donor_kernel=kernel,
             gain=gain.with_true_spread(neighbours, donors, distances, rng),
-            shape=PathModel.fit(drafts, neighbours, donors, settings.steps, seed, device)
-            if survey.has_beams
-            else GaussianModel.fit(neighbours, faded),
+            shape=shape,
+            beams=beams,
             found=found,
         )._on(device)
 
@@ -146,6 +153,17 @@ class SiteGenerator(Generator):
             return super().coverage_chance(positions)
         return self.coverage.chance(positions)
 
+    def forecast(
+        self, positions: Float[np.ndarray, "users 3"]
+    ) -> tuple[Float[np.ndarray, " users"], Float[np.ndarray, "users tx"]] | None:
+        if self.beams is None or not isinstance(self.shape, PathModel):
+            return None
+        zeros, distances = np.zeros(len(positions)), self.geometry.distances(positions)
+        nearby = self.neighbours.near(positions, zeros)
+        gains = [self.gain.draw_db(nearby, donors, distances, zeros) for donors in nearby.users.T]
+        gain_db = (self.donor_kernel.weights(nearby) * np.column_stack(gains)).sum(1)
+        return gain_db, self.beams.chances(self.shape.drafts, positions, nearby)
+
     def bs_position(self) -> Float[np.ndarray, "3"] | None:
         return self.geometry.station
 
@@ -156,10 +174,10 @@ class SiteGenerator(Generator):
         return records.to_state(self)
 
     @classmethod
-    def restore(cls, state: State, device: torch.device) -> Self:
+    def restore(cls, state: State, device: torch.device) -> "SiteGenerator":
         return records.from_state(cls, state)._on(device)
 
-    def _on(self, device: torch.device) -> Self:
+    def _on(self, device: torch.device) -> "SiteGenerator":
         if isinstance(self.shape, PathModel):
             self.shape.network.to(device)
         return self

@@ -1,7 +1,6 @@
 """Where the base station stands, and what the direct path looks like from any position."""
 
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 import torch
@@ -31,9 +30,12 @@ class Geometry:
         station: Float[np.ndarray, "3"] | None,
         calibrated: bool,
         rng: np.random.Generator,
-    ) -> Self:
+    ) -> "Geometry":
         strongest = wrap(paths.frequencies[:, 0].double().numpy())
-        on_user, on_station = (Strongest.among(strongest[:, span]) for span in link.spans[:2])
+        shares = paths.powers[:, 0].double().numpy()
+        on_user, on_station = (
+            Strongest.among(strongest[:, span], shares) for span in link.spans[:2]
+        )
         at_station = find_sightline(positions, on_station, station, calibrated, rng)
         if at_station is not None:
             station = at_station.station

@@ -7,7 +7,6 @@ and its gradient can be read from them.
 
 from dataclasses import dataclass
 from itertools import combinations
-from typing import Self
 
 import numpy as np
 import torch
@@ -38,7 +37,7 @@ class Motion:
     @classmethod
     def fit(
         cls, link: Link, paths: Paths, direct: Float[Tensor, "users dims"], neighbours: Neighbours
-    ) -> Self:
+    ) -> "Motion":
         tolerance = torch.tensor(np.minimum(_MATCH_BEAMS * link.beam_widths, _MATCH_CYCLES)).float()
         nearby = neighbours.others_near(np.arange(len(direct)))
         others = torch.from_numpy(nearby.users[:, :_WITNESSES])
@@ -89,7 +88,7 @@ def _margin(leads: Tensor, by_chance: Tensor) -> float:
     for margin in np.arange(2, _WITNESSES, 0.5):
         if (by_chance > margin).sum() < _FALSE_SHARE * (leads > margin).sum():
             return float(margin)
-    return _WITNESSES
+    return np.inf
 
 
 def _test_motions(

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
-from typing import Self
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -103,7 +102,7 @@ class Kernel:
     blur: float
 
     @classmethod
-    def tuned(cls, neighbours: Neighbours, loss: Callable[[np.ndarray], float]) -> Self:
+    def tuned(cls, neighbours: Neighbours, loss: Callable[[np.ndarray], float]) -> "Kernel":
         """The kernel whose weights for `neighbours.left_out` have the least `loss`."""
         nearby = neighbours.left_out[1]
         start = cls(0.0, 1.0, neighbours.spacing / 4)

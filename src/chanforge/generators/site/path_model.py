@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
 
 import numpy as np
 import torch
@@ -40,7 +39,7 @@ class PathModel:
         steps: int,
         seed: int,
         device: torch.device,
-    ) -> Self:
+    ) -> "PathModel":
         units, misses = drafts.errors(neighbours, left_out_donors)
         # A miss read from three neighbours is rough, so it is only partly believed.
         model = cls(drafts, neighbours.spacing, units, (misses**0.85).clamp(0.2, 6), {})

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,42 +16,42 @@ from chanforge.generators.site.aperture import Aperture
 class Paths:
     """The same number of paths for each user; a spare one has amplitude zero."""
 
-    frequencies: Float[Tensor, "users paths dims"]
-    amplitudes: Complex[Tensor, "users paths"]
+    frequencies: Float[Tensor, "*users paths dims"]
+    amplitudes: Complex[Tensor, "*users paths"]
     # How each path divides between the polarisations of the base station.
-    weights: Complex[Tensor, "users paths polarisations"]
+    weights: Complex[Tensor, "*users paths polarisations"]
 
-    def __getitem__(self, index: Any) -> Self:
+    def __getitem__(self, index: Any) -> "Paths":
         return type(self)(*(part[index] for part in self._parts()))
 
     @classmethod
-    def join(cls, pieces: list[Self], dim: int) -> Self:
+    def join(cls, pieces: list["Paths"], dim: int) -> "Paths":
         return cls(*(torch.cat(p, dim) for p in zip(*(x._parts() for x in pieces), strict=True)))
 
     @property
-    def powers(self) -> Float[Tensor, "users paths"]:
+    def powers(self) -> Float[Tensor, "*users paths"]:
         return self.amplitudes.real**2 + self.amplitudes.imag**2
 
     @property
-    def levels(self) -> Float[Tensor, "users paths"]:
+    def levels(self) -> Float[Tensor, "*users paths"]:
         """Powers in units of 10 dB."""
         return self.powers.clamp(min=1e-8).log10()
 
     @property
-    def live(self) -> Bool[Tensor, "users paths"]:
+    def live(self) -> Bool[Tensor, "*users paths"]:
         return self.amplitudes != 0
 
     def __len__(self) -> int:
         return len(self.amplitudes)
 
-    def shifted(self, shifts: Tensor) -> Self:
+    def shifted(self, shifts: Tensor) -> "Paths":
         return replace(self, frequencies=self.frequencies + shifts)
 
-    def strongest_first(self) -> Self:
+    def strongest_first(self) -> "Paths":
         order = self.powers.argsort(dim=1, descending=True, stable=True)
         return self[torch.arange(len(order))[:, None], order]
 
-    def scaled(self, factors: Tensor) -> Self:
+    def scaled(self, factors: Tensor) -> "Paths":
         return replace(self, amplitudes=self.amplitudes * factors)
 
     def _parts(self) -> list[Tensor]:

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 import torch
@@ -10,12 +9,11 @@ from jaxtyping import Complex, Float
 from torch import Tensor
 
 from chanforge.generators.site.noise_floor import noise_shares
-from chanforge.generators.site.paths import Link, Paths
+from chanforge.generators.site.paths import Link, Paths, wrap
 from chanforge.generators.site.pursuit import extract_paths, rest_power
 
 _RESOLVED_PATHS = 12
 _DIFFUSE_PATHS = 12
-_DETECTION = 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,18 +32,16 @@ class Resolution:
         channels: Complex[Tensor, "users user station band"],
         power: Float[np.ndarray, " users"],
         snr_db: float | None,
-    ) -> Self:
+    ) -> "Resolution":
         resolved = min(_RESOLVED_PATHS, link.path_budget)
         faint = min(_DIFFUSE_PATHS, link.path_budget - resolved)
         paths = extract_paths(link, channels, resolved, faint)
         noise = noise_shares(link, channels, paths, resolved, power, snr_db)
         shares = torch.from_numpy(noise).float()
         if noise.any():
-            # About the strongest path that noise alone would give.
-            floors = shares / link.entries * (math.log(link.entries) + _DETECTION)
-            paths = extract_paths(link, channels, resolved, faint, floors)
+            return cls(_above_noise(link, paths, shares), resolved, noise)
         main, diffuse = paths[:, :resolved], paths[:, resolved:]
-        missing = (rest_power(link, channels, main) - shares).clamp(min=0)
+        missing = rest_power(link, channels, main)
         diffuse = diffuse.scaled((missing / (diffuse.powers.sum(1) + 1e-12)).sqrt()[:, None])
         return cls(Paths.join([main, diffuse], 1), resolved, noise)
 
@@ -56,3 +52,20 @@ class Resolution:
         return [
             f"The measurements hold noise, at an SNR of {snr:.1f} dB. Generated channels won't."
         ]
+
+
+def _above_noise(link: Link, paths: Paths, noise: Float[Tensor, " users"]) -> Paths:
+    """`paths` without those that noise alone would give.
+
+    Noise has fewer chances to fake a path close to the strongest one, so the bar is lower there.
+    """
+    station = link.spans[1]
+    gaps = wrap(paths.frequencies - paths.frequencies[:, :1])[..., station].abs()
+    searched = (2 * gaps + torch.tensor(link.station.beam_widths)).clamp(max=1).prod(2).float()
+    # Of n looks at noise, the strongest has about ln n times the power of one.
+    bars = (searched * link.entries).log() + 1
+    # The strongest path decides whether the user has any, so noise must almost never pass for it.
+    bars[:, 0] = math.log(link.entries) + 5
+    ratios = paths.powers / (noise[:, None] / link.entries)
+    clear = (ratios > bars) & (ratios > bars)[:, :1]
+    return paths.scaled(clear * (1 - 1 / ratios.clamp(min=1)).sqrt())

@@ -6,7 +6,6 @@ users have no direct path, so the fit is a mixture with outliers, started from m
 """
 
 from dataclasses import dataclass, replace
-from typing import Self
 
 import numpy as np
 from jaxtyping import Float
@@ -18,6 +17,8 @@ _FINALISTS = 48
 _SEARCH_USERS = 300
 _WIDEST_SPACING = 2.0
 _TAIL = 3  # Degrees of freedom of the Student law of a direct path's error.
+# The scatter, in cycles, of the clusters round a direct path.
+_NEAR_SCATTER = 0.05
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Sightline:
     scatter: Float[np.ndarray, "*fits"]
     share: Float[np.ndarray, "*fits"]
 
-    def __getitem__(self, index: int | np.ndarray) -> Self:
+    def __getitem__(self, index: int | np.ndarray) -> "Sightline":
         parts = (self.station, self.mapping, self.scatter, self.share)
         return type(self)(*(np.asarray(part[index]) for part in parts))
 
@@ -40,19 +41,20 @@ class Sightline:
     ) -> Float[np.ndarray, "*fits users dims"]:
         return _directions(positions - self.station[..., None, :]) @ self.mapping.mT
 
-    def odds(
+    def explain(
         self, positions: Float[np.ndarray, "users 3"], strongest: "Strongest"
-    ) -> Float[np.ndarray, "*fits users"]:
-        """The odds that each user's strongest path is the direct one."""
+    ) -> tuple[np.ndarray, ...]:
+        """Each strongest path's error, and its likelihood as direct, as near it and as neither."""
         errors = wrap(strongest.frequencies - self.frequencies(positions))
-        scatter = self.scatter[..., None, None]
-        density = (0.3676 / scatter / (1 + (errors / scatter) ** 2 / _TAIL) ** 2).prod(-1)
-        return density / strongest.density * (self.share / (1 - self.share))[..., None]
+        scatter, share = self.scatter[..., None, None], self.share[..., None]
+        direct = share * _student(errors, scatter * strongest.blur[:, None])
+        near = (1 - share) * _student(errors, _NEAR_SCATTER) / 2
+        return errors, direct, near, (1 - share) * strongest.density / 2
 
     def evidence(self, positions: np.ndarray, strongest: "Strongest") -> Float[np.ndarray, "*fits"]:
         """Log-likelihood of the strongest paths, over that of a law which ignores position."""
-        odds = self.odds(positions, strongest)
-        return np.asarray(np.log((1 + odds) * (1 - self.share[..., None])).sum(-1))
+        likelihood = sum(self.explain(positions, strongest)[1:])
+        return np.asarray(np.log(likelihood / strongest.density).sum(-1))
 
 
 @dataclass(frozen=True)
@@ -61,16 +63,22 @@ class Strongest:
 
     frequencies: Float[np.ndarray, "users dims"]
     density: Float[np.ndarray, " users"]
+    # How much the user's other paths may have pulled it aside, relative to the usual.
+    blur: Float[np.ndarray, " users"]
 
     @classmethod
-    def among(cls, frequencies: Float[np.ndarray, "users dims"]) -> Self:
+    def among(
+        cls, frequencies: Float[np.ndarray, "users dims"], shares: Float[np.ndarray, " users"]
+    ) -> "Strongest":
         others = frequencies[:: 1 + len(frequencies) // _SEARCH_USERS]
         gaps = wrap(frequencies[:, None] - others)
         kernels = (np.exp(-((gaps / 0.1) ** 2) / 2) / (0.1 * np.sqrt(2 * np.pi))).prod(-1)
-        return cls(frequencies, 0.1 + 0.9 * kernels.mean(1))
+        density = 0.1 + 0.9 * kernels.mean(1)
+        blur = np.sqrt(1.2 / shares.clip(0.1, 1) - 1)
+        return cls(frequencies, density, blur / np.median(blur))
 
-    def __getitem__(self, rows: np.ndarray | slice) -> Self:
-        return type(self)(self.frequencies[rows], self.density[rows])
+    def __getitem__(self, rows: np.ndarray | slice) -> "Strongest":
+        return type(self)(self.frequencies[rows], self.density[rows], self.blur[rows])
 
 
 def find_sightline(
@@ -94,12 +102,21 @@ def find_sightline(
     evidence[np.linalg.norm(fits.mapping[..., :2], axis=-1).max(-1) > _WIDEST_SPACING] = -np.inf
     # Of fits that are equally good, such as aliases of each other, take the tightest array.
     best = int((evidence - 4 * np.linalg.norm(fits.mapping[..., :3], axis=-1).sum(-1)).argmax())
+    # Paths that all leave one way fit a sightline too, but just as well with positions shuffled.
+    by_chance = max(0.0, float(fits[best].evidence(rng.permutation(positions), observed)))
     unknowns = dims * (3 + with_offset) + 3 * (station is None)
-    return (
-        _above_ground(fits[best], positions, station is None)
-        if evidence[best] > 4 * unknowns + 4
-        else None
-    )
+    if evidence[best] - by_chance < 4 * unknowns + 4:
+        return None
+    return _above_ground(fits[best], positions, station is None)
+
+
+def _student(errors: np.ndarray, scatter: np.ndarray | float) -> np.ndarray:
+    return (0.3676 / scatter / (1 + (errors / scatter) ** 2 / _TAIL) ** 2).prod(-1)
+
+
+def _precision(errors: np.ndarray, scatter: np.ndarray | float) -> np.ndarray:
+    """The weight of each error in a least-squares step towards the Student law's best fit."""
+    return (_TAIL + 1) / (_TAIL * scatter**2 + errors**2)
 
 
 def _directions(offsets: np.ndarray) -> np.ndarray:
@@ -116,7 +133,7 @@ def _guess(
     rng: np.random.Generator,
 ) -> Sightline:
     """Random stations, each with the mapping that fits a few random users."""
-    users, dims = observed.shape
+    users = len(observed)
     if station is None:
         extent = np.sqrt(positions.var(0).sum())
         reach = extent * np.exp(rng.uniform(np.log(0.05), np.log(3), (_GUESSES, 1)))
@@ -148,10 +165,9 @@ def _improve(
     scatter = fits.scatter[:, None, None]
     offsets = positions - fits.station[:, None]
     directions = _directions(offsets)
-    errors = wrap(observed.frequencies - directions @ fits.mapping.mT)
-    odds = fits.odds(positions, observed)
-    direct = (odds / (1 + odds))[..., None]
-    trust = direct * (_TAIL + 1) / (_TAIL + (errors / scatter) ** 2)
+    errors, *likelihoods = fits.explain(positions, observed)
+    direct, near = ((part / sum(likelihoods))[..., None] for part in likelihoods[:2])
+    trust = direct * _precision(errors, scatter * observed.blur[:, None])
 
     # The station moves in units of the usual distance, so that one damping suits all unknowns.
     distances = np.maximum(np.linalg.norm(offsets, axis=-1), 1e-9)
@@ -165,7 +181,9 @@ def _improve(
     )
     jacobian = np.concatenate([by_station, by_mapping.reshape(*errors.shape, -1)], -1)
     jacobian = jacobian.reshape(count, -1, 3 + 4 * dims)
-    weighted = jacobian.mT * (trust / scatter**2).reshape(count, 1, -1)
+    weighted = jacobian.mT * (trust + near * _precision(errors, _NEAR_SCATTER)).reshape(
+        count, 1, -1
+    )
     # A weak pull towards an upright array settles what the users' layout leaves open.
     pull = np.concatenate([np.zeros(3), np.tile([1.0, 1.0, 10.0, 0.0], dims)])
     current = np.concatenate([fits.station, fits.mapping.reshape(count, -1)], 1)
@@ -173,7 +191,7 @@ def _improve(
     gradient = weighted @ errors.reshape(count, -1, 1) - (pull * current)[..., None]
     change = np.linalg.solve(normal, gradient)[..., 0]
 
-    variance = (trust * errors**2).mean(2).sum(1) / (direct.sum((1, 2)) + 1e-9)
+    variance = (trust * (errors * scatter) ** 2).mean(2).sum(1) / (direct.sum((1, 2)) + 1e-9)
     return Sightline(
         fits.station + usual * change[:, :3],
         fits.mapping + change[:, 3:].reshape(count, dims, 4),
@@ -189,5 +207,5 @@ def _above_ground(fit: Sightline, positions: np.ndarray, moved: bool) -> Sightli
     if not moved or depth <= 3 * positions[:, 2].std():
         return fit
     return replace(
-        fit, station=fit.station + [0, 0, 2 * depth], mapping=fit.mapping * [1, 1, -1, 1]
+        fit, station=fit.station + np.array([0, 0, 2 * depth]), mapping=fit.mapping * [1, 1, -1, 1]
     )

@@ -2,11 +2,11 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
-from jaxtyping import Complex, Float
+from jaxtyping import Complex
 from torch import Tensor
 
 from chanforge.dataset.channel_set import ChannelSet
@@ -34,52 +34,43 @@ class Survey:
     findings: list[str]
 
     @classmethod
-    def of(cls, reached: ChannelSet, uplink: bool, ports: Any, rng: np.random.Generator) -> Self:
+    def of(
+        cls, reached: ChannelSet, uplink: bool, ports: Any, rng: np.random.Generator
+    ) -> "Survey":
         channels = unit_channels(reached, uplink)
-        few = rng.permutation(len(channels))[
-            : np.clip(_SURVEY_ENTRIES // channels[0].numel(), 100, _SURVEY_USERS)
-        ]
+        affordable = np.clip(_SURVEY_ENTRIES // channels[0].numel(), 100, _SURVEY_USERS)
+        few = rng.permutation(len(channels))[:affordable]
         link, findings = _find_link(reached, channels[few], uplink, ports)
         channels = unit_norm(channels * torch.from_numpy(link.band.gains != 0))
+        positions, station = reached.require_positions()[few], reached.bs_position
 
-        tuned = calibrate(link, channels[few[:300]])
-        paths = extract_paths(tuned or link, channels[few], min(4, link.path_budget))
-        positions = reached.require_positions()[few]
-        geometry = Geometry.fit(
-            tuned or link, paths, positions, reached.bs_position, tuned is not None, rng
+        calibrated = calibrate(link, channels[few[:300]])
+        focused = calibrated or link
+        paths = extract_paths(focused, channels[few], min(4, link.path_budget))
+        geometry = Geometry.fit(focused, paths, positions, station, calibrated is not None, rng)
+        if not _has_beams(focused, channels[few[:300]], geometry):
+            findings.append("No beam structure was found: learning the channels' covariance.")
+            survey = cls(link, channels, Geometry(station, None, None), False, findings)
+            return survey._timed(timing.offsets_without_paths(link, channels))
+
+        findings += geometry.describe(station_given=station is not None)
+        if calibrated is not None:
+            findings.append("The array is uncalibrated. Generated channels will carry its errors.")
+        slope = timing.steady_slope(
+            focused, paths, geometry.distances(positions), reached.subcarrier_offsets_hz
         )
-        has_beams = _has_beams(tuned or link, channels[few[:300]], geometry)
-        if has_beams:
-            findings += geometry.describe(station_given=reached.bs_position is not None)
-            if tuned is not None:
-                link = tuned
-                findings.append(
-                    "The base station's array is uncalibrated. Generated channels carry its errors."
-                )
-        else:
-            geometry = Geometry(reached.bs_position, None, None)
-            findings.append(
-                "No beam structure was found: learning the covariance, and how neighbours are alike."
-            )
+        survey = cls(focused, channels, replace(geometry, delay_slope=slope or 0.0), True, findings)
+        if slope is not None:
+            return survey
+        paths = extract_paths(focused, channels, min(6, link.path_budget))
+        return survey._timed(timing.first_arrivals(focused, paths))
 
-        if link.band.dims:
-            offsets = reached.subcarrier_offsets_hz
-            slope = timing.steady_slope(
-                link,
-                timing.first_arrivals(link, paths).double().numpy(),
-                None if geometry.station is None else geometry.distances(positions),
-                None if offsets is None else hardware.tone_spacing(offsets),
-            )
-            geometry = replace(geometry, delay_slope=slope or 0.0)
-            if slope is None and has_beams:
-                arrivals = timing.first_arrivals(
-                    link, extract_paths(link, channels, min(6, link.path_budget))
-                )
-                channels = timing.without_timing_offsets(link, channels, arrivals)
-                findings.append(
-                    "Each snapshot has a timing offset of its own. Generated delays count from the first path."
-                )
-        return cls(link, channels, geometry, has_beams, findings)
+    def _timed(self, offsets: Tensor | None) -> "Survey":
+        if offsets is None:
+            return self
+        finding = "Each snapshot has its own timing offset. Generated ones will have none."
+        channels = timing.without_timing_offsets(self.link, self.channels, offsets)
+        return replace(self, channels=channels, findings=[*self.findings, finding])
 
 
 def unit_channels(reached: ChannelSet, uplink: bool) -> Complex[Tensor, "users user station band"]:

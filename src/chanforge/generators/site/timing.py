@@ -5,9 +5,10 @@ A delay shows as a negative frequency across the band, in cycles for each subcar
 
 import numpy as np
 import torch
-from jaxtyping import Float
+from jaxtyping import Complex, Float
 from torch import Tensor
 
+from chanforge.generators.site.hardware import tone_spacing
 from chanforge.generators.site.paths import Link, Paths, wrap
 from chanforge.radio.arrays import SPEED_OF_LIGHT
 
@@ -32,17 +33,20 @@ def first_arrivals(link: Link, paths: Paths) -> Float[Tensor, " users"]:
 
 def steady_slope(
     link: Link,
-    arrivals: Float[np.ndarray, " users"],
-    distances: Float[np.ndarray, " users"] | None,
-    spacing_hz: float | None,
+    paths: Paths,
+    distances: Float[np.ndarray, " users"],
+    offsets_hz: Float[np.ndarray, " band"] | None,
 ) -> float | None:
     """Band frequency for each metre from the station, or None where the timing is random.
 
     It is zero where delays count from the first path, and not where they count from transmission.
     """
+    if not link.band.dims:
+        return 0.0
+    arrivals = first_arrivals(link, paths).double().numpy()
     candidates = {0.0: arrivals}
-    if distances is not None and spacing_hz is not None:
-        slope = -spacing_hz / SPEED_OF_LIGHT
+    if offsets_hz is not None and np.ptp(offsets_hz) > 0 and np.ptp(distances) > 0:
+        slope = -tone_spacing(offsets_hz) / SPEED_OF_LIGHT
         candidates[slope] = arrivals - slope * distances
     tolerance = link.band.beam_widths[0] / 25
     shares = {
@@ -59,3 +63,24 @@ def without_timing_offsets(
     """`channels` with each user's first path moved to delay zero."""
     ramps = torch.exp(-1j * arrivals[:, None] * link.band.phase_slopes[:, 0])
     return channels * ramps[:, None, None]
+
+
+def offsets_without_paths(
+    link: Link, channels: Complex[Tensor, "users user station band"]
+) -> Float[Tensor, " users"] | None:
+    """Each user's timing offset, from the centre of their delay profile, or None if steady.
+
+    Fading moves that centre too, so offsets count only if removing them sharpens the mean profile.
+    """
+    if not link.band.dims:
+        return None
+    order = link.band.coordinates[:, 0].argsort()
+    centres = (channels[..., order[1:]] * channels[..., order[:-1]].conj()).sum((1, 2, 3)).angle()
+    centres = centres / (2 * torch.pi)
+    before, after = (
+        link.band.power_spectrum(some.flatten(1, 2)[:, :8]).mean(0)
+        for some in (channels[:200], without_timing_offsets(link, channels[:200], centres[:200]))
+    )
+    if after.square().sum() < 1.3 * before.square().sum():
+        return None
+    return centres + link.band.search_grid[after.argmax(), 0]
