@@ -146,7 +146,7 @@ def test_a_plane_wave_is_written_as_one_beam(tmp_path):
     np.testing.assert_allclose(stored["beamspace"].reshape(2, 4), expected, atol=1e-6)
 
 
-def test_the_papers_form_is_written_and_read(tmp_path, channels):
+def test_the_papers_form_is_written_and_read(tmp_path, channels, caplog):
     beams = np.fft.fftshift(np.fft.fft2(channels), axes=(1, 2))
     peaks = np.abs(beams).max(axis=(1, 2), keepdims=True)
     planes = np.stack([beams.real, beams.imag], 1) / peaks[:, None]
@@ -157,4 +157,7 @@ def test_the_papers_form_is_written_and_read(tmp_path, channels):
     np.save(tmp_path / "theirs.npy", planes[:3])
     back = load(tmp_path / "theirs.npy", domain="beamspace", tx="2x4")
     assert back.positions is None
+    assert not caplog.text
+    load(tmp_path / "theirs.npy", axes="users,complex,rx,tx")
+    assert "Add --domain beamspace" in caplog.text
     np.testing.assert_allclose(back.channels, (channels / peaks)[:3] * 32**0.5, atol=1e-5)

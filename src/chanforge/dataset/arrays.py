@@ -54,6 +54,8 @@ def read_arrays(
     channels = read_channels(parts, axes)
     if not is_complex:
         diagnosis.check_real_values(channels, stored.name, named_axes=options.axes is not None)
+    if planes and options.domain is None and stored.key not in domains.VARIABLE_NAMES.values():
+        diagnosis.warn_if_paper_form(channels, stored.name)
 
     layout = ", ".join(axes)
     notes = [f"{' + j '.join(part.name for part in parts)} {stored.shape} as ({layout})"]

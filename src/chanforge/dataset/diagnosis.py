@@ -83,6 +83,16 @@ def check_real_values(channels: np.ndarray, name: str, named_axes: bool) -> None
         logger.warning(f"{name}: {_REAL}")
 
 
+def warn_if_paper_form(channels: np.ndarray, name: str) -> None:
+    """For real and imaginary planes of unstated domain: the paper's code scales each peak to 1."""
+    first = channels[:16]
+    if np.allclose(np.abs(first).reshape(len(first), -1).max(1), 1):
+        logger.warning(
+            f"{name}: read as antennas, but laid out and normalised as the cDDIM paper's code "
+            "saves beams. Add --domain beamspace if they are beams, or --domain antenna if not."
+        )
+
+
 def _range(values: np.ndarray) -> dict[str, float]:
     low, median, high = np.quantile(values, (0, 0.5, 1)).tolist()
     return {"min": low, "median": median, "max": high}

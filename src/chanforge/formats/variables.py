@@ -84,7 +84,7 @@ def copy(target: np.ndarray, source: np.ndarray) -> None:
     parts = _part_names(source.dtype) if source.dtype.names else None
     if parts is None:
         _copy_in_tiles(target, source)
-    elif source.dtype in ([(part, kind) for part in parts] for kind in ("f4", "f8")):
+    elif any(source.dtype == [(part, kind) for part in parts] for kind in ("f4", "f8")):
         _copy_in_tiles(target, source.view(f"c{source.dtype.itemsize}"))
     else:
         _copy_in_tiles(target.real, source[parts[0]])
