@@ -59,7 +59,9 @@ def test_any_arrays_give_channels_in_the_measured_units(method, rx_shape, tx_sha
 def test_wideband_is_generated_or_refused(method):
     measured = measure(subcarriers=(4,))
     if method in ("site", "paths", "nearest", "noise"):
-        assert fit_briefly(measured, method).sample(5).channels.shape == (5, 2, 8, 4)
+        generated = fit_briefly(measured, method).sample(20)
+        assert generated.channels.shape == (20, 2, 8, 4)
+        assert generated.power.mean() == pytest.approx(16 * AMPLITUDE**2, rel=0.3, abs=0)
     else:
         with pytest.raises(InputError, match=r"drive\.mat: the channels have 4 subcarriers"):
             fit_briefly(replace(measured, source="drive.mat"), method)
