@@ -50,7 +50,7 @@ def generation_rates(models: dict[str, tuple[chanforge.Model, int]]) -> dict[str
 
 
 def whole_command(measured: chanforge.ChannelSet, options: list[str]) -> dict[str, float]:
-    """Wall time and peak memory of `chanforge augment`, from starting Python to the written file."""
+    """Wall time and peak memory of `chanforge augment`, from the start of Python to its end."""
     with tempfile.TemporaryDirectory() as folder:
         source, out = Path(folder, "measured.npz"), Path(folder, "augmented.npz")
         measured.save(source)
