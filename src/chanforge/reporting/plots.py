@@ -121,7 +121,7 @@ def error_bars(panels: Mapping[str, Mapping[str, Estimate]]) -> bytes:
     return canvas.png
 
 
-def costs(panels: Mapping[str, Mapping[str, float]]) -> bytes:
+def costs(panels: Mapping[str, Mapping[str, int | float]]) -> bytes:
     """A panel for each axis label, with each method's value on a logarithmic scale."""
     with drawing(1, len(panels), (9.5, 2.8), sharey=True) as canvas:
         for axes, (label, values) in zip(canvas.axes[0], panels.items(), strict=True):

@@ -23,6 +23,7 @@ from chanforge.reporting.content import Picture, Table, Verdict
 from chanforge.reporting.page import check_report_path, write_report
 from chanforge.reporting.pictures import comparison_pictures
 from chanforge.storage.atomic import PathLike
+from chanforge.workflows.check_verdict import judge, too_few
 from chanforge.workflows.cross_validation import Trial, cross_validate
 from chanforge.workflows.evaluate import measured_rows
 
@@ -33,8 +34,6 @@ SHORT_STEPS = 600
 FEWEST_TO_CHECK = 30
 # In standard deviations. The best of 15 tests passes it by chance under once in a hundred.
 POSITION_EVIDENCE = 3.5
-# A baseline does as well only if the default can't be better by more than this share of its score.
-EQUAL_WITHIN = 0.10
 
 _PLOTTED = {
     "beam_score": "Beam score (lower is better)",
@@ -55,7 +54,7 @@ class Check:
     position_helps: bool | None = None
     position_evidence: float | None = None
     methods: dict[str, dict[str, Estimate]] = field(default_factory=dict)
-    leads: dict[str, Estimate] = field(default_factory=dict)
+    leads: dict[str, dict[str, Estimate]] = field(default_factory=dict)
     comparison: Comparison | None = field(default=None, repr=False)
 
     def to_json(self) -> dict[str, Any]:
@@ -63,11 +62,8 @@ class Check:
             "verdict": asdict(self.verdict),
             "position_helps": self.position_helps,
             "position_evidence": self.position_evidence,
-            "methods": {
-                method: {name: figure._asdict() for name, figure in figures.items()}
-                for method, figures in self.methods.items()
-            },
-            "leads": {method: lead._asdict() for method, lead in self.leads.items()},
+            "methods": _as_json(self.methods),
+            "leads": _as_json(self.leads),
             "settings": self.settings,
         }
 
@@ -141,7 +137,7 @@ def check(
             f"{has_path.sum()} users have a path, at {places} positions. The check needs "
             f"{FEWEST_TO_CHECK}, spread over the site, and about 100 for a clear answer."
         )
-        return Check(_too_few(reason), record)
+        return Check(too_few(reason), record)
 
     trials, notes = {}, []
     for method in (DEFAULT_METHOD, *BASELINES):
@@ -162,15 +158,18 @@ def check(
     default = trials[DEFAULT_METHOD]
     groups = folds.group[default.rows]
     methods = {method: _estimates(trial, groups) for method, trial in trials.items()}
-    # One antenna has no beams to get right.
-    score = "beam_score" if max(view.bs_shape) > 1 else "gain_score_db"
     leads = {
-        method: estimate(trial.values(score) - default.values(score), groups)
+        method: {
+            name: estimate(trial.values(name) - default.values(name), groups)
+            for name in ("beam_score", "gain_score_db")
+        }
         for method, trial in trials.items()
         if method != DEFAULT_METHOD
     }
     evidence = max(position_evidence(trial.folds) for trial in trials.values())
     helps = evidence > POSITION_EVIDENCE
+    # One antenna has no beams to get right.
+    score = "beam_score" if max(view.bs_shape) > 1 else "gain_score_db"
     verdict = judge(methods[DEFAULT_METHOD], score, leads, helps, notes)
     comparison = None
     # With sparse coverage, too few of the drawn users may have a path to make pictures of.
@@ -179,45 +178,11 @@ def check(
     return Check(verdict, record, helps, evidence, methods, leads, comparison)
 
 
-def judge(
-    default: dict[str, Estimate],
-    score: str,
-    leads: dict[str, Estimate],
-    position_helps: bool,
-    notes: list[str],
-) -> Verdict:
-    """The verdict, from the default's figures and its lead in `score` over each baseline."""
-    rival = min(leads, key=lambda method: leads[method].mean - leads[method].error)
-    beaten_by = [method for method, lead in leads.items() if lead.mean + lead.error < 0]
-    rival = min(beaten_by, key=lambda method: leads[method].mean, default=rival)
-    lead, error = leads[rival]
-    reasons = (
-        f"The strongest baseline is {rival}. The default's {score} of {default[score].mean:.3f} "
-        f"is {'better' if lead > 0 else 'worse'} by {abs(lead):.3f} ± {error:.3f}.",
-        "At held-out positions the default's strongest beam is right {:.0%} ± {:.0%} of the "
-        "time.".format(*default["peak_exact"]),
-        *notes,
-        "Each fit saw two thirds of the measurements, so a fit on them all should do no worse.",
-    )
-    if not position_helps:
-        advice = (
-            "No method's draws fit their own user better than any other. Check that positions and "
-            "channels are in the same order; if they are, the users are too far apart or too few. "
-            "Generated channels can match the site as a whole, but not a given place."
-        )
-        return Verdict("no-position", "poor", "Position does not help here.", (advice, *reasons))
-    if beaten_by:
-        headline = f"A simple baseline does better here: try --method {rival}."
-        return Verdict("baseline-better", "poor", headline, reasons)
-    if lead > error:
-        return Verdict("better", "good", "The default beats every simple baseline here.", reasons)
-    if lead + error <= EQUAL_WITHIN * default[score].mean:
-        return Verdict("equal", "fair", "A simple baseline does as well here.", reasons)
-    return _too_few(*reasons)
-
-
-def _too_few(*reasons: str) -> Verdict:
-    return Verdict("too-few", "unknown", "Too few measurements to tell.", reasons)
+def _as_json(estimates: dict[str, dict[str, Estimate]]) -> dict[str, Any]:
+    return {
+        method: {name: figure._asdict() for name, figure in figures.items()}
+        for method, figures in estimates.items()
+    }
 
 
 def _settings_for(method: str, settings: dict[str, Any]) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from chanforge.checks import whole_number
 from chanforge.dataset.channel_set import ChannelSet
 from chanforge.dataset.files import load
 from chanforge.generators.model import Model, fit, load_model
@@ -102,7 +103,7 @@ def full_settings(method: str, size: Size, steps: int | None) -> dict[str, Any]:
     """The method's settings at `size`, with `steps` in place of its own if it is trained."""
     chosen, given = find_method(method), dict(size.settings.get(method, {}))
     if steps is not None and hasattr(chosen.settings(method, given), "steps"):
-        given["steps"] = steps
+        given["steps"] = whole_number("The number of steps", steps)
     return asdict(chosen.settings(method, given))
 
 
