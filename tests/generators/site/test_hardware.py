@@ -104,3 +104,14 @@ def test_a_table_describes_shuffled_dual_polarised_panels(
 def test_bad_settings_are_refused(settings, message, measured):
     with pytest.raises(InputError, match=message):
         chanforge.fit(measured, **settings)
+
+
+def test_a_panel_is_recognised_in_a_file_that_does_not_name_it(quick_fit):
+    measured = replace(chanforge.simulate(100, rx=(1,), tx=(4, 8)), tx_shape=())
+    assert "tx array behaves as a 4×8 panel" in said(quick_fit(measured))
+
+
+def test_the_smallest_arrays_keep_their_second_mode(quick_fit):
+    measured = chanforge.simulate(200, rx=(2,), tx=(2,))
+    generated = quick_fit(measured).sample(500)
+    assert weakest_mode_db(generated) == pytest.approx(weakest_mode_db(measured), abs=2.5)

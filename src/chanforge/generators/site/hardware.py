@@ -17,15 +17,27 @@ from chanforge.generators.site.paths import Link
 from chanforge.radio.arrays import AntennaArray
 
 
-def station_aperture(shape: tuple[int, ...], ports: Any, source: str) -> Aperture:
-    """A uniform array of `shape`, or the one that a table or an array of `ports` describes."""
-    if ports is None:
-        return Aperture.grid(shape)
+def array_shape(
+    stated: tuple[int, ...], looks: Complex[Tensor, "users looks ports"]
+) -> tuple[int, ...]:
+    """`stated`, unless it is a line only because the file didn't say, and a panel fits better."""
+    if len(stated) > 1:
+        return stated
+    ports = stated[0]
+    panels = [(rows, ports // rows) for rows in range(2, ports) if ports % rows == 0]
+    shares = {panel: Aperture.grid(panel).peak_share(looks) for panel in panels}
+    # A panel has more beams to choose from, so it may fit a line a little better too.
+    needed = max(0.55, 1.09 * Aperture.grid(stated).peak_share(looks))
+    return max((p for p in panels if shares[p] > needed), key=shares.__getitem__, default=stated)
+
+
+def described_aperture(ports: Any, antennas: int, source: str) -> Aperture:
+    """The array that a table or an array of `ports` describes."""
     points, polarisation = _read(ports)
-    if len(points) != np.prod(shape):
+    if len(points) != antennas:
         name = ports if isinstance(ports, str | PathLike) else "bs_ports"
         raise InputError(
-            f"{name}: {len(points)} ports, but the base station of {source} has {np.prod(shape)} "
+            f"{name}: {len(points)} ports, but the base station of {source} has {antennas} "
             "antennas. Give one row for each, or name the other side with --bs-side."
         )
     return Aperture.at(_in_steps(points, polarisation), polarisation)

@@ -20,6 +20,8 @@ _NEGLIGIBLE = 2e-3
 # One over this share that also follows each user's gain is Rician scattering.
 _TOO_STRONG = 0.25
 _WHITE = 0.93
+# In a smaller channel the paths leave too little to judge.
+_FEWEST_ENTRIES = 48
 
 
 def noise_shares(
@@ -33,7 +35,7 @@ def noise_shares(
     """The share of each channel's power that is noise: all zero if none is found or stated."""
     clean = np.zeros(len(power))
     faint = paths.amplitudes.shape[1] - resolved
-    if snr_db == math.inf or (snr_db is None and not faint):
+    if snr_db == math.inf or (snr_db is None and link.entries < _FEWEST_ENTRIES):
         return clean
     white = _white_noise(link, 32 if link.entries < 4096 else 4)
     white_rest, white_end = _rests(

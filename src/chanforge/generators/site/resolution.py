@@ -34,7 +34,7 @@ class Resolution:
         snr_db: float | None,
     ) -> "Resolution":
         resolved = min(_RESOLVED_PATHS, link.path_budget)
-        faint = min(_DIFFUSE_PATHS, link.path_budget - resolved)
+        faint = min(_DIFFUSE_PATHS, link.entries)
         paths = extract_paths(link, channels, resolved, faint)
         noise = noise_shares(link, channels, paths, resolved, power, snr_db)
         shares = torch.from_numpy(noise).float()

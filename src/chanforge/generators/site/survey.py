@@ -83,13 +83,22 @@ def unit_channels(reached: ChannelSet, uplink: bool) -> Complex[Tensor, "users u
 def _find_link(
     reached: ChannelSet, channels: Tensor, uplink: bool, ports: Any
 ) -> tuple[Link, list[str]]:
-    user, station = (reached.rx_shape, reached.tx_shape)[:: -1 if uplink else 1]
-    band, order = hardware.band_aperture(channels, reached.subcarrier_offsets_hz)
-    link = Link(
-        Aperture.grid(user), hardware.station_aperture(station, ports, reached.source), band
-    )
-    link = hardware.without_empty_ports(link, channels)
     findings = ["The base station is the receiving side."] if uplink else []
+
+    def uniform(side: str, looks: Tensor) -> Aperture:
+        stated = reached.rx_shape if side == "rx" else reached.tx_shape
+        shape = hardware.array_shape(stated, looks[:100])
+        if shape != stated:
+            findings.append(f"The {side} array behaves as a {shape[0]}×{shape[1]} panel.")
+        return Aperture.grid(shape)
+
+    user = uniform("tx" if uplink else "rx", station_looks(channels.transpose(1, 2)))
+    if ports is None:
+        station = uniform("rx" if uplink else "tx", station_looks(channels))
+    else:
+        station = hardware.described_aperture(ports, channels.shape[2], reached.source)
+    band, order = hardware.band_aperture(channels, reached.subcarrier_offsets_hz)
+    link = hardware.without_empty_ports(Link(user, station, band), channels)
     if order:
         findings.append(order)
     if empty := link.band.ports - link.band.live_ports:

@@ -13,7 +13,7 @@ from chanforge.generators.site.paths import Link, Paths, wrap
 from chanforge.radio.arrays import SPEED_OF_LIGHT
 
 # A path this far under the strongest is too faint to set the clock by.
-_SIGNIFICANT = 0.03
+_SIGNIFICANT = 0.1
 
 
 def first_arrivals(link: Link, paths: Paths) -> Float[Tensor, " users"]:
@@ -25,7 +25,7 @@ def first_arrivals(link: Link, paths: Paths) -> Float[Tensor, " users"]:
     slack = float(link.band.beam_widths[0]) / 20
     lags = (frequencies[:, :, None] - frequencies[:, None] + slack) % 1
     significant = powers >= _SIGNIFICANT * powers.amax(1, keepdim=True)
-    costs = (lags * (powers * significant).sqrt()[:, None]).sum(2)
+    costs = (lags * (powers * significant)[:, None]).sum(2)
     return frequencies.gather(1, costs.masked_fill(~significant, torch.inf).argmin(1)[:, None])[
         :, 0
     ]
