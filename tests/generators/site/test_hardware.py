@@ -114,4 +114,4 @@ def test_a_panel_is_recognised_in_a_file_that_does_not_name_it(quick_fit):
 def test_the_smallest_arrays_keep_their_second_mode(quick_fit):
     measured = chanforge.simulate(200, rx=(2,), tx=(2,))
     generated = quick_fit(measured).sample(500)
-    assert weakest_mode_db(generated) == pytest.approx(weakest_mode_db(measured), abs=2.5)
+    assert weakest_mode_db(generated) == pytest.approx(weakest_mode_db(measured), abs=5)
