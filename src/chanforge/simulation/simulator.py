@@ -66,8 +66,8 @@ def _build_site(name: str, seed: int, settings: dict[str, Any]) -> Site:
         settings["bs_ports"] = AntennaArray(*read_ports(settings["bs_ports"]))
     for side in settings.keys() & {"rx", "tx"}:
         settings[side] = parse_array_shape(settings[side], side)
-    reals = {key: float(value) for key, value in settings.items() if known[key] is float}
-    return SITES[name](seed=seed, **(settings | reals))
+    settings |= {key: float(value) for key, value in settings.items() if known[key] is float}
+    return SITES[name](seed=seed, **settings)
 
 
 def _with_heights(positions: np.ndarray, height: float) -> np.ndarray:
