@@ -16,6 +16,9 @@ _GUESSES = 6000
 _FINALISTS = 48
 _SEARCH_USERS = 300
 _WIDEST_SPACING = 2.0
+_DAMPING = 30
+# Log-likelihood that a tilted axis, or a step other than half a wavelength, must gain.
+_DOUBT_OF_UNUSUAL = 4.0
 _TAIL = 3  # Degrees of freedom of the Student law of a direct path's error.
 # The scatter, in cycles, of the clusters round a direct path.
 _NEAR_SCATTER = 0.05
@@ -102,12 +105,20 @@ def find_sightline(
     evidence[np.linalg.norm(fits.mapping[..., :2], axis=-1).max(-1) > _WIDEST_SPACING] = -np.inf
     # Of fits that are equally good, such as aliases of each other, take the tightest array.
     best = int((evidence - 4 * np.linalg.norm(fits.mapping[..., :3], axis=-1).sum(-1)).argmax())
+    fit = standard = fits[np.array([best])]
+
+    # Users along one road leave much open, and then the usual array is the best guess.
+    for _ in range(25):
+        standard = _improve(standard, positions, observed, station is None, with_offset, True)
+    if standard.evidence(positions, observed)[0] > evidence[best] - _DOUBT_OF_UNUSUAL * dims:
+        fit = standard
+
     # Paths that all leave one way fit a sightline too, but just as well with positions shuffled.
-    by_chance = max(0.0, float(fits[best].evidence(rng.permutation(positions), observed)))
+    by_chance = max(0.0, float(fit.evidence(rng.permutation(positions), observed)[0]))
     unknowns = dims * (3 + with_offset) + 3 * (station is None)
     if evidence[best] - by_chance < 4 * unknowns + 4:
         return None
-    return _above_ground(fits[best], positions, station is None)
+    return _above_ground(fit[0], positions, station is None)
 
 
 def _student(errors: np.ndarray, scatter: np.ndarray | float) -> np.ndarray:
@@ -159,6 +170,7 @@ def _improve(
     observed: Strongest,
     moves: bool,
     with_offset: bool,
+    standard: bool = False,
 ) -> Sightline:
     """One round of expectation-maximisation, with a damped Gauss-Newton step."""
     count, dims, _ = fits.mapping.shape
@@ -184,11 +196,13 @@ def _improve(
     weighted = jacobian.mT * (trust + near * _precision(errors, _NEAR_SCATTER)).reshape(
         count, 1, -1
     )
-    # A weak pull towards an upright array settles what the users' layout leaves open.
-    pull = np.concatenate([np.zeros(3), np.tile([1.0, 1.0, 10.0, 0.0], dims)])
-    current = np.concatenate([fits.station, fits.mapping.reshape(count, -1)], 1)
-    normal = weighted @ jacobian + np.diag(pull + 30)
-    gradient = weighted @ errors.reshape(count, -1, 1) - (pull * current)[..., None]
+    normal = weighted @ jacobian + _DAMPING * np.eye(3 + 4 * dims)
+    gradient = weighted @ errors.reshape(count, -1, 1)
+    for dim in range(dims):
+        axis, unknowns = fits.mapping[:, dim, :3], slice(3 + 4 * dim, 6 + 4 * dim)
+        target, pull = _standard_axis(axis) if standard else (0, np.diag([1.0, 1.0, 10.0]))
+        normal[:, unknowns, unknowns] += pull
+        gradient[:, unknowns] += pull @ (target - axis)[..., None]
     change = np.linalg.solve(normal, gradient)[..., 0]
 
     variance = (trust * (errors * scatter) ** 2).mean(2).sum(1) / (direct.sum((1, 2)) + 1e-9)
@@ -198,6 +212,14 @@ def _improve(
         np.sqrt(variance).clip(0.0005, 0.06),
         direct.mean((1, 2)).clip(0.02, 0.98),
     )
+
+
+def _standard_axis(axes: Float[np.ndarray, "fits 3"]) -> tuple[np.ndarray, np.ndarray]:
+    """The closest level or vertical half-wavelength step, and a pull that lets only azimuth go."""
+    is_vertical = np.abs(axes[:, 2:]) > np.linalg.norm(axes[:, :2], axis=1, keepdims=True)
+    units = _directions(axes * np.where(is_vertical, [0, 0, 1], [1, 1, 0]))[:, :3]
+    sideways = np.cross([0, 0, 1], units)
+    return units / 2, 1e9 * (np.eye(3) - sideways[:, :, None] * sideways[:, None])
 
 
 def _above_ground(fit: Sightline, positions: np.ndarray, moved: bool) -> Sightline:
