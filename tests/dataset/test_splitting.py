@@ -59,7 +59,7 @@ def test_a_repeated_position_is_never_on_both_sides(grid):
         ({"by": "distance", "radius": 1.0}, "only 5 users are left for the training set"),
         ({"by": "blocks", "block_size": 100.0}, "--block-size"),
         ({"radius": 5.0}, "applies to --by distance"),
-        ({"by": "strips"}, "random, blocks or distance"),
+        ({"by": "strips"}, "random, blocks, distance"),
     ],
 )
 def test_an_impossible_split_is_explained(grid, options, message):

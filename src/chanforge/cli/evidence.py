@@ -13,7 +13,6 @@ from chanforge.cli.generate import BsPorts, BsSide, Measured, Snr
 from chanforge.cli.options import Device, Json, Reading, Seed
 
 if TYPE_CHECKING:
-    from chanforge.dataset.channel_set import ChannelSet
     from chanforge.workflows.check import Check
     from chanforge.workflows.evaluate import Evaluation
 
@@ -44,14 +43,14 @@ def evaluate(
 ) -> None:
     """Compare generated channels with real ones.
 
-    The reading options describe REAL and, all but --positions, the --measured file.
+    The reading options describe the files that chanforge didn't write.
     """
-    from chanforge.dataset.files import load
+    from chanforge.dataset.files import load_all
     from chanforge.workflows.evaluate import evaluate as run
 
     _check_report(report, [generated, real, measured, reading.get("positions")])
-    sets = load(generated), load(real, **reading), _load_alike(measured, reading)
-    _show(run(*sets, bs_side=bs_side), report, as_json)
+    truth, drawn, learned = load_all([real, generated, measured], **reading)
+    _show(run(drawn, truth, learned, bs_side=bs_side), report, as_json)
 
 
 @options.reads_channels
@@ -123,17 +122,18 @@ def reproduce(
     device: Device = None,
 ) -> None:
     """Run an experiment of the paper. Run it again to continue after an interruption."""
-    from chanforge.dataset.files import load
+    from chanforge.dataset.files import load_all
     from chanforge.reporting.terminal import numbers_text
     from chanforge.workflows.reproduce import reproduce as run
 
+    pool, inside, outside = load_all([data, test, test_outside], **reading)
     result = run(
         experiment,
         out,
         size=size,
-        data=None if data is None else load(data, **reading),
-        test=_load_alike(test, reading),
-        test_outside=_load_alike(test_outside, reading),
+        data=pool,
+        test=inside,
+        test_outside=outside,
         measured_users=measured_users,
         tested_users=tested_users,
         steps=steps,
@@ -145,14 +145,6 @@ def reproduce(
     elif text := numbers_text(result.numbers):
         print(text)
     logger.info(f"Wrote {', '.join(map(str, result.files))}.")
-
-
-def _load_alike(path: Path | None, reading: Reading) -> "ChannelSet | None":
-    """A second file of the same campaign: laid out like the first, with other users."""
-    from chanforge.dataset.files import load
-
-    shared = {name: value for name, value in reading.items() if name != "positions"}
-    return None if path is None else load(path, **shared)
 
 
 def _check_report(report: Path | None, inputs: list[Path | None]) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float
 
+from chanforge.checks import check_choice
 from chanforge.dataset import validation
 from chanforge.errors import InputError
 from chanforge.formats.degrees import looks_like_degrees, to_degrees, to_metres
@@ -131,6 +132,13 @@ class ChannelSet:
     ) -> Float[np.ndarray, "points 3"]:
         """Points of this set's frame, in the coordinates that its positions came in."""
         return metres if self.projection_epsg is None else to_degrees(metres, self.projection_epsg)
+
+    def is_uplink(self, bs_side: str | None = None) -> bool:
+        """Whether the base station receives: it has more antennas, unless `bs_side` names it."""
+        if bs_side is None:
+            return bool(self.channels.shape[1] > self.channels.shape[2])
+        check_choice("base-station side", bs_side, ("tx", "rx"))
+        return bs_side == "rx"
 
     def require_positions(self) -> Float[np.ndarray, "users 3"]:
         if self.positions is None:

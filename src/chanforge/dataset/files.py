@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
+from chanforge.checks import check_choice
 from chanforge.dataset import arrays, coordinates, scenarios, validation
 from chanforge.dataset.channel_set import ChannelSet
 from chanforge.dataset.reading import POSITION_UNITS, Contents, Reading
@@ -48,15 +49,23 @@ def load_with_notes(path: PathLike, **options: Any) -> tuple[ChannelSet, list[st
     return data, contents.notes
 
 
-def load_all(paths: Sequence[PathLike], **options: Any) -> list[ChannelSet]:
-    """Several files of one site, in one frame. Among mixed files, layout options skip our own."""
+def load_all(paths: Sequence[PathLike | None], **options: Any) -> list[Any]:
+    """Several files of one site, as a `ChannelSet` for each path and None for each None.
+
+    Among mixed files, layout options skip our own. A table of `positions` fits only one file, so it
+    goes to the first that takes them.
+    """
+    ours = {path: _is_ours(Path(path)) for path in paths if path is not None}
+    described = [path for path, own in ours.items() if not own] or list(ours)
     site = {name: value for name, value in options.items() if name in _SITE_OPTIONS}
-    ours = [_is_ours(Path(path)) for path in paths]
-    sets = [
-        load(path, **(site if own and not all(ours) else options))
-        for path, own in zip(paths, ours, strict=True)
-    ]
-    return [data.in_frame_of(sets[0]) for data in sets]
+    layout = {name: value for name, value in options.items() if name != "positions"}
+    sets = {
+        path: load(
+            path, **(options if path == described[0] else layout if path in described else site)
+        )
+        for path in ours
+    }
+    return [None if path is None else sets[path] for path in paths]
 
 
 def load_positions(
@@ -69,7 +78,8 @@ def load_positions(
             projected as they were there.
         units: "metres", "latlon" or "lonlat", for coordinates that aren't named.
     """
-    validation.check_choice(units, POSITION_UNITS, "--position-units")
+    if units is not None:
+        check_choice("--position-units", units, POSITION_UNITS)
     positions = _read_positions(Path(path))
     with naming(path):
         return coordinates.in_frame(positions, units, description)

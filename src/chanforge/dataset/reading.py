@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
+from chanforge.checks import check_choice
 from chanforge.dataset.domains import DOMAINS
-from chanforge.dataset.validation import as_vector, check_choice
+from chanforge.dataset.validation import as_vector
 from chanforge.errors import InputError
 from chanforge.formats.limits import MAX_SUBCARRIERS
 from chanforge.formats.positions import Positions
@@ -56,8 +57,10 @@ class Reading:
     rx_rotation: Any = None
 
     def __post_init__(self) -> None:
-        check_choice(self.domain, DOMAINS, "--domain")
-        check_choice(self.position_units, POSITION_UNITS, "--position-units")
+        if self.domain is not None:
+            check_choice("--domain", self.domain, DOMAINS)
+        if self.position_units is not None:
+            check_choice("--position-units", self.position_units, POSITION_UNITS)
         spacing = as_vector(self.subcarrier_spacing_hz, "--subcarrier-spacing-hz", 1)
         if spacing is not None and spacing[0] <= 0:
             raise InputError("--subcarrier-spacing-hz must be above zero, such as 120e3.")

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
+from chanforge.checks import check_choice
 from chanforge.dataset import domains
 from chanforge.dataset.channel_set import ChannelSet
-from chanforge.dataset.validation import check_choice
 from chanforge.errors import InputError
 from chanforge.formats import matlab, npy
 from chanforge.storage.atomic import PathLike, atomic_path, check_output
@@ -21,7 +21,7 @@ def check_destination(
 ) -> None:
     """Refuse, before any long work, what `save` can't write or what would replace an input."""
     check_output(path, inputs)
-    check_choice(domain, domains.DOMAINS, "The output's domain")
+    check_choice("output domain", domain, domains.DOMAINS)
     if Path(path).suffix.lower() not in _SUFFIXES:
         raise InputError(f"{path}: the extension chooses the format. Use .npz, .mat or .h5.")
 

@@ -5,8 +5,8 @@ import logging
 import numpy as np
 from jaxtyping import Bool
 
+from chanforge.checks import check_choice
 from chanforge.dataset.channel_set import ChannelSet
-from chanforge.dataset.validation import check_choice
 from chanforge.errors import InputError
 from chanforge.storage.inputs import naming
 
@@ -61,7 +61,7 @@ def split(
 def _check_options(
     count: int, test_count: int | None, by: str, block_size: float | None, radius: float | None
 ) -> None:
-    check_choice(by, METHODS, "--by")
+    check_choice("way to split", by, METHODS)
     sizes = {"count": count, "test-count": test_count, "block-size": block_size, "radius": radius}
     for name, size in sizes.items():
         if size is not None and not 0 < size < np.inf:

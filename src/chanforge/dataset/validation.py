@@ -2,14 +2,13 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Complex, Float
 
 from chanforge.errors import InputError
-from chanforge.formats.naming import listing
 from chanforge.formats.variables import slabs
 
 _BLOCK_VALUES = 2**17
@@ -18,11 +17,6 @@ _BLOCK_VALUES = 2**17
 def row_blocks(values: np.ndarray) -> Iterator[slice]:
     """Slices of the first axis small enough for temporaries to stay in the cache."""
     return slabs(len(values), max(1, _BLOCK_VALUES // max(1, math.prod(values.shape[1:]))))
-
-
-def check_choice(value: str | None, choices: Sequence[str], option: str) -> None:
-    if value is not None and value not in choices:
-        raise InputError(f"{option} is {value!r}. Give {listing(choices, 'or')}.")
 
 
 def as_channels(values: Any) -> Complex[np.ndarray, "users rx tx *subcarriers"]:

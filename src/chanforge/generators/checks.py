@@ -8,15 +8,12 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from chanforge.checks import check_choice as check_choice
-from chanforge.checks import checked_seed as checked_seed
-from chanforge.checks import whole_number as whole_number
 from chanforge.dataset.channel_set import ChannelSet
+from chanforge.dataset.diagnosis import FEWEST_USERS
 from chanforge.dataset.files import load_positions
 from chanforge.errors import InputError
 from chanforge.formats.degrees import to_metres
 
-FEWEST_USERS = 10
 RING_WITHOUT_STATION = (
     "A ring needs the base station's position, which this method neither was given nor finds. "
     "Fit with --bs-position X,Y,Z, or sample at given positions (--at)."

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from jaxtyping import Complex, Float
 
+from chanforge.checks import whole_number
 from chanforge.dataset.channel_set import ChannelSet
 from chanforge.generators.baseline import Baseline, MeasuredUsers
-from chanforge.generators.checks import whole_number
 from chanforge.generators.site import records
 from chanforge.generators.site.aperture import Aperture
 from chanforge.generators.site.geometry import Geometry
@@ -57,7 +57,7 @@ class PathsGenerator(Baseline):
         cls, measured: ChannelSet, settings: PathsSettings, seed: int, device: torch.device
     ) -> "PathsGenerator":
         reached = measured[measured.has_path]
-        uplink = reached.channels.shape[1] > reached.channels.shape[2]
+        uplink = reached.is_uplink()
         shapes = (reached.rx_shape, reached.tx_shape)[:: -1 if uplink else 1]
         channels = unit_channels(reached, uplink)
         link = Link(*map(Aperture.grid, (*shapes, (channels.shape[3],))))

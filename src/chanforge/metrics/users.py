@@ -27,13 +27,9 @@ class View:
 
     @classmethod
     def of(cls, real: ChannelSet, bs_side: str | None = None) -> "View":
-        """The base station is the side with more antennas, unless `bs_side` names it."""
-        if bs_side not in (None, "tx", "rx"):
-            raise InputError(f"The base station's side is {bs_side!r}. Give tx or rx.")
+        uplink = real.is_uplink(bs_side)
         if not real.has_path.any():
             raise InputError(f"{real.source}: no user has a path, so there is nothing to judge by.")
-        _, rx, tx = real.channels.shape[:3]
-        uplink = bs_side == "rx" or (bs_side is None and rx > tx)
         shapes = (real.tx_shape, real.rx_shape) if uplink else (real.rx_shape, real.tx_shape)
 
         tones, spacing = np.flatnonzero(_with_tones(real.channels).any(axis=(0, 1, 2))), None

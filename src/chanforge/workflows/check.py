@@ -9,8 +9,8 @@ import numpy as np
 
 from chanforge.checks import checked_seed
 from chanforge.dataset.channel_set import ChannelSet
+from chanforge.dataset.diagnosis import FEWEST_USERS
 from chanforge.errors import InputError
-from chanforge.generators.checks import FEWEST_USERS
 from chanforge.generators.registry import DEFAULT_METHOD, find_method
 from chanforge.metrics.beams import loss_db
 from chanforge.metrics.catalogue import FIGURES

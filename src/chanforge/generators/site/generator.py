@@ -10,8 +10,8 @@ import torch
 from jaxtyping import Bool, Complex, Float
 
 from chanforge.dataset.channel_set import ChannelSet
+from chanforge.dataset.diagnosis import FEWEST_USERS
 from chanforge.errors import InputError
-from chanforge.generators.checks import FEWEST_USERS, check_choice
 from chanforge.generators.interface import Generator
 from chanforge.generators.site import records
 from chanforge.generators.site.coverage import Coverage
@@ -49,8 +49,6 @@ class SiteSettings:
     steps: int = 1500
 
     def __post_init__(self) -> None:
-        if self.bs_side is not None:
-            check_choice("base-station side", self.bs_side, ("tx", "rx"))
         if self.snr is not None and not (isinstance(self.snr, Real) and self.snr > -20):
             raise InputError(f"The SNR must be a number of dB above -20, not {self.snr!r}.")
 
@@ -75,9 +73,7 @@ class SiteGenerator(Generator):
         cls, measured: ChannelSet, settings: SiteSettings, seed: int, device: torch.device
     ) -> "SiteGenerator":
         rng = np.random.default_rng(seed)
-        _, rx, tx, *tones = measured.channels.shape
-        uplink = rx > tx if settings.bs_side is None else settings.bs_side == "rx"
-        has_path = measured.has_path
+        uplink, has_path = measured.is_uplink(settings.bs_side), measured.has_path
         rows = np.sort(rng.permutation(np.flatnonzero(has_path))[:_MOST_DONORS])
         reached = measured[rows]
         survey = Survey.of(reached, uplink, settings.bs_ports, rng)
@@ -112,7 +108,7 @@ class SiteGenerator(Generator):
         everyone = Neighbours(measured.require_positions().copy(), geometry.station)
         return cls(
             uplink=uplink,
-            wideband=bool(tones),
+            wideband=measured.channels.ndim == 4,
             geometry=geometry,
             coverage=None if has_path.all() else Coverage.fit(everyone, has_path),
             neighbours=neighbours,
