@@ -21,7 +21,7 @@ from chanforge.training.loop import TrainingSettings, train
 
 logger = logging.getLogger(__name__)
 
-NARROWBAND_STEPS, WIDEBAND_STEPS = 8_000, 5_000
+NARROWBAND_STEPS, WIDEBAND_STEPS = 8_000, 4_000
 PUBLISHED_BATCH, SMALLEST_BATCH = 200, 16
 # The published peak rate suits the paper's 500 epochs. Shorter runs learn far more at higher ones.
 PUBLISHED_RATE, PUBLISHED_STEPS, HIGHEST_RATE = 2e-3, 225_000, 3e-2

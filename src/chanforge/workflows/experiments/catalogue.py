@@ -23,8 +23,8 @@ _COMPARED = ("site", "cddim", "cddim-spatial", "one-shot", "cgan")
 
 _AUGMENTERS = ("site", "paths", "cddim", "channelgan", "noise")
 _DDIMS = ("cddim", "cddim-unconditioned")
-_QUICK_AUGMENTERS = {name: {"steps": 4000, "sampling_steps": 16} for name in _DDIMS} | {
-    "channelgan": {"steps": 2000}
+_QUICK_AUGMENTERS = {name: {"steps": 2000, "sampling_steps": 16} for name in _DDIMS} | {
+    "channelgan": {"steps": 1000}
 }
 _PAPER_AUGMENTERS = {name: {"size": "released"} for name in _DDIMS}
 # The paper's steps are its 500 epochs.
@@ -34,9 +34,9 @@ _COMPRESSION_SIZES = {
         tested=2000,
         settings=_QUICK_AUGMENTERS,
         task={
-            "measurements": (100, 500, 2000),
-            "augmented": 10_000,
-            "settings": {"steps": 2000, "batch": 64},
+            "measurements": (100, 500),
+            "augmented": 5000,
+            "settings": {"steps": 1500, "batch": 64},
         },
     ),
     "paper": Size(
@@ -57,8 +57,8 @@ _ALIGNMENT_SIZES = {
         settings=_QUICK_AUGMENTERS,
         task={
             "measurements": (100,),
-            "augmented": 10_000,
-            "probes": (4, 8, 16, 32),
+            "augmented": 5000,
+            "probes": (4, 8, 16),
             "settings": {"steps": 1000},
         },
     ),
