@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from jaxtyping import Bool, Float
 
 from chanforge.dataset.channel_set import ChannelSet
 from chanforge.dataset.validation import row_blocks
@@ -96,6 +97,12 @@ def warn_if_paper_form(channels: np.ndarray, name: str) -> None:
 def _range(values: np.ndarray) -> dict[str, float]:
     low, median, high = np.quantile(values, (0, 0.5, 1)).tolist()
     return {"min": low, "median": median, "max": high}
+
+
+def stray_positions(positions: Float[np.ndarray, "users 3"]) -> Bool[np.ndarray, " users"]:
+    """Positions that can't belong to the site, such as the zeros of a receiver with no fix."""
+    distances = np.linalg.norm(positions - np.median(positions, 0), axis=1)
+    return distances > max(50 * np.quantile(distances, 0.75), 2000)
 
 
 def _repeats(values: np.ndarray, rows: np.ndarray) -> int:
@@ -194,6 +201,12 @@ def _position_findings(data: ChannelSet) -> list[Finding]:
         return []
     if not np.ptp(positions, axis=0).any():
         return [Finding("one_position", "All users have the same position. Check the positions.")]
+    if (stray := stray_positions(positions)).any():
+        message = (
+            f"{stray.sum():,} positions lie kilometres from all the rest, the first in row "
+            f"{stray.argmax()} (from 0), as where a receiver had no fix. A fit leaves them out."
+        )
+        return [Finding("stray_positions", message)]
     if looks_like_degrees(positions):
         message = "The positions look like degrees. If they are, add --position-units latlon."
         return [Finding("degrees", message)]

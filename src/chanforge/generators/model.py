@@ -14,6 +14,7 @@ from torch.utils.data import Dataset
 
 from chanforge.checks import checked_seed, whole_number
 from chanforge.dataset.channel_set import ChannelSet
+from chanforge.dataset.diagnosis import stray_positions
 from chanforge.errors import InputError
 from chanforge.formats.limits import check_memory
 from chanforge.generators import checks
@@ -226,6 +227,7 @@ def fit(
     method_settings = chosen.settings(method, settings)
     seed, torch_device = checked_seed(seed), choose_device(device)
     measured = _without_generated_rows(measured)
+    measured = _without_strays(measured)
     checks.check_learnable(measured)
 
     generator = chosen.load().fit(measured, method_settings, seed, torch_device)
@@ -255,3 +257,14 @@ def _without_generated_rows(measured: ChannelSet) -> ChannelSet:
         f"{measured.source}: learning from the measured rows, not the {generated:,} generated."
     )
     return measured[~measured.synthetic]
+
+
+def _without_strays(measured: ChannelSet) -> ChannelSet:
+    positions = measured.require_positions()
+    if not len(positions) or not (stray := stray_positions(positions)).any():
+        return measured
+    logger.warning(
+        f"{measured.source}: leaving out {stray.sum():,} positions kilometres from all the rest, "
+        f"the first in row {stray.argmax()} (from 0). A receiver with no fix often logs zeros."
+    )
+    return measured[~stray]

@@ -115,3 +115,17 @@ def test_a_forecast_agrees_with_the_draws(uplink, measured, quick_fit):
     assert np.mean(peaks == forecast.beams[0, 0]) == pytest.approx(
         forecast.beam_probabilities[0, 0], abs=0.25
     )
+
+
+def test_a_position_with_no_fix_is_left_out(measured, quick_fit, caplog):
+    origin = np.array([391_000, 5_820_000, 0])
+    positions = (measured.positions + origin) * (np.arange(100) != 7)[:, None]
+    model = quick_fit(ChannelSet(measured.channels, positions))
+    assert "first in row 7" in caplog.text
+    assert np.linalg.norm(model.bs_position - origin - measured.bs_position) < 2
+    assert np.abs(model.sample(2000).positions - origin).max() < 130
+
+
+def test_gain_is_bounded_at_the_base_station(measured, quick_fit):
+    at_mast = quick_fit(measured).sample(at=np.tile(measured.bs_position, (50, 1)))
+    assert at_mast.power.max() < 30 * measured.power.max()

@@ -89,12 +89,42 @@ def test_rayleigh_fading_comes_back_with_its_covariance(covariance):
     assert error(model.sample(20_000).channels) < 1.2 * error(channels)
 
 
+def likeness(measured, real, method):
+    generated = chanforge.fit(measured, method).sample(at=real)
+    overlap = np.abs((generated.channels * real.channels.conj()).sum((1, 2))) ** 2
+    return np.mean(overlap / generated.power / real.power)
+
+
 def test_a_ceiling_testbed_is_interpolated():
     measured, real = (chanforge.simulate(150, site="ceiling", users_seed=seed) for seed in (0, 1))
+    assert likeness(measured, real, "site") > 0.8 * likeness(measured, real, "nearest") > 0.3
 
-    def likeness(method):
-        generated = chanforge.fit(measured, method).sample(at=real)
-        overlap = np.abs((generated.channels * real.channels.conj()).sum((1, 2))) ** 2
-        return np.mean(overlap / generated.power / real.power)
 
-    assert likeness("site") > 0.8 * likeness("nearest") > 0.3
+def test_spherical_waves_on_a_regular_ceiling_are_not_taken_for_an_uncalibrated_array():
+    rng = np.random.default_rng(0)
+    antennas = np.column_stack([1 + 0.7 * np.indices((5, 8)).reshape(2, -1).T, np.full(40, 2.8)])
+    images = antennas * np.array([[1, 1, 1], [-1, 1, 1], [1, -1, 1], [1, 1, -1]])[:, None]
+
+    def measure(count):
+        positions = rng.uniform([3, 3, 1], [3.5, 3.5, 1], (count, 3))
+        distances = np.linalg.norm(positions[:, None, None] - images, axis=-1)
+        waves = np.array([1, 0.4, 0.4, 0.4]) @ (np.exp(-2j * np.pi * distances / 0.125) / distances)
+        return ChannelSet((waves * np.exp(7j * rng.random((count, 1))))[:, None], positions)
+
+    measured, real = measure(400), measure(200)
+    assert likeness(measured, real, "site") > 0.8 * likeness(measured, real, "nearest") > 0.5
+
+
+def test_bursts_of_close_measurements_keep_their_geometry(measured, quick_fit):
+    bursts = measured.positions[:40].repeat(4, 0) + np.outer(np.arange(160) % 4, [0.001, 0, 0])
+    model = quick_fit(ChannelSet(measured.channels[:40].repeat(4, 0), bursts))
+    assert np.linalg.norm(model.bs_position - measured.bs_position) < 3
+
+
+@pytest.mark.parametrize(("antennas", "correlation"), [(4, 0.5), (4, 0.9), (8, 0.7), (8, 0.9)])
+def test_no_geometry_is_invented_for_fading_on_a_small_array(antennas, correlation):
+    rng = np.random.default_rng(0)
+    white = rng.standard_normal((300, 1, antennas, 2)) @ [1, 1j]
+    channels = white @ np.linalg.cholesky(exponential(antennas, correlation)).T
+    model = chanforge.fit(ChannelSet(channels, rng.uniform(0, 100, (300, 2))), steps=1)
+    assert "No beam structure" in " ".join(model.generator.findings())

@@ -58,3 +58,23 @@ def test_one_antenna_at_each_end_keeps_its_delay_profile(quick_fit):
     offsets = np.exp(2j * np.pi * np.random.default_rng(0).random((60, 1, 1, 1)) * np.arange(64))
     generated = quick_fit(replace(measured, channels=measured.channels * offsets)).sample(500)
     assert profile_distance(generated.channels, measured.channels) < 0.15
+
+
+def test_guard_tones_are_found_when_most_users_are_near_the_noise(wide, quick_fit):
+    rng = np.random.default_rng(0)
+    signal = wide.channels * LIVE * 10 ** (rng.normal(0, 0.5, (60, 1, 1, 1)))
+    noise = (
+        rng.standard_normal((*signal.shape, 2))
+        @ [1, 1j]
+        * np.sqrt(np.mean(np.abs(signal) ** 2) / 60)
+    )
+    model = quick_fit(replace(wide, channels=signal + noise))
+    assert (model.sample(50).channels.any((0, 1, 2)) == LIVE).all()
+    assert "timing" not in " ".join(model.generator.findings())
+
+
+def test_a_filter_and_unequal_antennas_keep_their_shape(wide, quick_fit):
+    sizes = np.outer([1, 0.5], 1 - 0.5 * np.linspace(-1, 1, TONES) ** 4)
+    generated = quick_fit(replace(wide, channels=wide.channels * sizes[:, None])).sample(500)
+    ratios = np.sqrt((np.abs(generated.channels) ** 2).mean((0, 2))) / sizes
+    assert ratios / ratios.mean() == pytest.approx(1, abs=0.15)

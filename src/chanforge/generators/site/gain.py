@@ -20,6 +20,8 @@ class GainModel:
     """Path loss by distance, plus the shadowing of those neighbours that are like the donor."""
 
     slope: float
+    # Gain stops rising inside this distance from the base station.
+    closest: float
     shadowing: Float[np.ndarray, " users"]
     kernel: Kernel
     scatter: float = 0.0
@@ -42,7 +44,7 @@ class GainModel:
             closest = around[np.arange(len(rows)), weights.argmax(1)]
             return float(np.abs(_blend(around, weights, closest) - shadowing[rows]).mean())
 
-        return cls(slope, shadowing, Kernel.tuned(neighbours, error))
+        return cls(slope, float(distances.min() / 2), shadowing, Kernel.tuned(neighbours, error))
 
     def with_true_spread(
         self,
@@ -74,8 +76,8 @@ class GainModel:
         distances: Float[np.ndarray, " users"],
         normal: Float[np.ndarray, " users"],
     ) -> Float[np.ndarray, " users"]:
-        drawn = self.slope * np.log10(distances) + self._shadowing_near(nearby, donors)
-        drawn += self.scatter * normal
+        drawn = self.slope * np.log10(np.maximum(distances, self.closest))
+        drawn += self._shadowing_near(nearby, donors) + self.scatter * normal
         return drawn + np.interp(drawn, self.corrections[0], self.corrections[1])
 
     def _shadowing_near(self, nearby: Nearby, donors: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Where the base station stands, and what the direct path looks like from any position."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -84,12 +85,18 @@ class Geometry:
             return np.ones(len(positions))
         return np.maximum(np.linalg.norm(positions - self.station, axis=1), 1e-3)
 
-    def describe(self, station_given: bool) -> list[str]:
+    def describe(
+        self, station_given: bool, as_coordinates: Callable[[np.ndarray], np.ndarray]
+    ) -> list[str]:
         if self.station is None or self.at_station is None:
             return ["No direct path explains the base station's beams: learning without geometry."]
-        x, y, z = self.station
+        coordinates = as_coordinates(self.station[None])[0]
+        digits = 1 if np.array_equal(coordinates, self.station) else 6
+        x, y, z = coordinates
         findings = (
-            [] if station_given else [f"Found the base station at ({x:.1f}, {y:.1f}, {z:.1f})."]
+            []
+            if station_given
+            else [f"Found the base station at ({x:.{digits}f}, {y:.{digits}f}, {z:.1f})."]
         )
         axes = " and ".join(map(_describe_axis, self.at_station.mapping[:, :3]))
         return [

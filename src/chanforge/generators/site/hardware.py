@@ -69,17 +69,27 @@ def tone_spacing(offsets_hz: Float[np.ndarray, " band"]) -> float:
     return float(np.median(np.diff(np.unique(offsets_hz))))
 
 
-def without_empty_ports(link: Link, channels: Complex[Tensor, "users user station band"]) -> Link:
-    """`link` with no gain on dead antennas and on guard tones, which hold at most noise."""
-    power = torch.view_as_real(channels).square().sum((0, -1))
-    user, station, band = (power.sum(others).numpy() for others in ((1, 2), (0, 2), (0, 1)))
-    live_tones = band > 0
-    if len(band) > 2:
-        live_tones &= ~_noise_only_tones(channels, band)
-    live = (user > 0, station > 0, live_tones)
-    return Link(
-        *(replace(a, gains=a.gains * on) for a, on in zip(link.apertures, live, strict=True))
-    )
+def with_port_gains(
+    link: Link, channels: Complex[Tensor, "users user station band"], loud: Int[np.ndarray, " loud"]
+) -> Link:
+    """`link` with each port's mean size: zero on dead antennas and on guard tones."""
+    powers = torch.view_as_real(channels).square().sum(-1)
+    user, station, band = (powers.sum(others).numpy() for others in ((2, 3), (1, 3), (1, 2)))
+    if link.band.ports > 2:
+        band = band * ~_noise_only_tones(channels[loud], band[loud].sum(0))
+    apertures = zip(link.apertures, (user, station, band), strict=True)
+    return Link(*(replace(aperture, gains=_sizes(power)) for aperture, power in apertures))
+
+
+def _sizes(power: Float[np.ndarray, "users ports"]) -> Complex[np.ndarray, " ports"]:
+    """Each live port's amplitude, held equal unless they differ by more than fading explains."""
+    live = power.any(0)
+    relative = power[:, live] / power[:, live].mean()
+    excess = relative.mean(0) - 1
+    by_chance = relative.var(0).mean() / len(power)
+    sizes = np.zeros(len(live), np.complex64)
+    sizes[live] = np.sqrt(1 + excess) if np.mean(excess**2) > 6 * by_chance + 1e-6 else 1
+    return sizes
 
 
 def _noise_only_tones(channels: Tensor, power: np.ndarray) -> np.ndarray:
@@ -89,7 +99,7 @@ def _noise_only_tones(channels: Tensor, power: np.ndarray) -> np.ndarray:
     likeness = np.maximum(likeness, np.roll(likeness, -1))
     usual = np.quantile(power, 0.75)
     chance = 1.3 / np.sqrt(channels[0, ..., 0].numel())
-    return (power < usual / 100) | ((power < usual / 3) & (likeness < chance))
+    return (power < usual / 100) | ((power < usual / 2) & (likeness < chance))
 
 
 def _read(ports: Any) -> tuple[Float[np.ndarray, "ports axes"], Int[np.ndarray, " ports"]]:

@@ -18,7 +18,8 @@ from chanforge.progress import track
 FAINTEST = 1e-6
 _BATCH_ENTRIES = 2**20
 _ROUNDS = 3
-# The weight of the prior on amplitudes, in units of the unexplained power of one entry.
+# The weight of the prior on amplitudes, in units of the unexplained power of one entry. A
+# channel counts as having 64 entries or more, or the prior would swamp its paths.
 _RIDGE = 2.0
 
 
@@ -27,15 +28,10 @@ def extract_paths(
     channels: Complex[Tensor, "users user station band"],
     resolved: int,
     faint: int = 0,
-    floors: Float[Tensor, " users"] | None = None,
 ) -> Paths:
-    """Up to `resolved` jointly fitted paths of each unit-norm channel, then `faint` greedy ones.
-
-    No path is started with less power than the user's entry in `floors`.
-    """
-    floors = (torch.zeros(len(channels)) if floors is None else floors).clamp(min=FAINTEST)
+    """Up to `resolved` jointly fitted paths of each unit-norm channel, then `faint` greedy ones."""
     found = [
-        _extract(link, channels[rows], floors[rows], resolved, faint)
+        _extract(link, channels[rows], resolved, faint)
         for rows in track(_batches(channels), "Finding paths")
     ]
     return Paths.join(found, 0)
@@ -54,12 +50,12 @@ def _batches(channels: Tensor) -> list[slice]:
     return [slice(start, start + size) for start in range(0, len(channels), size)]
 
 
-def _extract(link: Link, channels: Tensor, floors: Tensor, resolved: int, faint: int) -> Paths:
+def _extract(link: Link, channels: Tensor, resolved: int, faint: int) -> Paths:
     found: list[Paths] = []
     rest = channels
     for count in range(resolved + faint):
         path = _strongest_path(link, rest)
-        found.append(path.scaled(path.powers > floors[:, None]))
+        found.append(path.scaled(path.powers > FAINTEST))
         if count < resolved:
             rounds = _ROUNDS * (3 if count == resolved - 1 else 1)
             paths, rest = _refit(link, channels, Paths.join(found, 1), rounds)
@@ -93,7 +89,7 @@ def _refit(link: Link, channels: Tensor, paths: Paths, rounds: int) -> tuple[Pat
     for _ in range(rounds):
         error = squared_norms(rest)
         # A prior that each path keeps its size: it empties twins that share one true path.
-        variance = _RIDGE * error / link.entries + FAINTEST / 10
+        variance = _RIDGE * error / max(link.entries, 64) + FAINTEST / 10
         ridge = variance[:, None] / paths.powers.clamp(1e-12, 0.3)
         trial = _step(link, paths, rest, ridge, damping)
         trial_rest = channels - link.synthesise(trial)

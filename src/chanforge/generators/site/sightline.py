@@ -113,8 +113,13 @@ def find_sightline(
     if standard.evidence(positions, observed)[0] > evidence[best] - _DOUBT_OF_UNUSUAL * dims:
         fit = standard
 
-    # Paths that all leave one way fit a sightline too, but just as well with positions shuffled.
-    by_chance = max(0.0, float(fit.evidence(rng.permutation(positions), observed)[0]))
+    # Paths that all leave one way fit a sightline too, but as well from a single place.
+    one_place = np.tile(positions[0], (users, 1))
+    centre = fit.frequencies(positions).mean(1)[..., None] * [0, 0, 0, 1]
+    still = replace(fit, mapping=centre, scatter=np.array([0.03]))
+    for _ in range(15):
+        still = _improve(still, one_place, observed, False, True)
+    by_chance = max(0.0, float(still.evidence(one_place, observed)[0]))
     unknowns = dims * (3 + with_offset) + 3 * (station is None)
     if evidence[best] - by_chance < 4 * unknowns + 4:
         return None
@@ -146,7 +151,7 @@ def _guess(
     """Random stations, each with the mapping that fits a few random users."""
     users = len(observed)
     if station is None:
-        extent = np.sqrt(positions.var(0).sum())
+        extent = np.median(np.linalg.norm(positions - np.median(positions, 0), axis=1))
         reach = extent * np.exp(rng.uniform(np.log(0.05), np.log(3), (_GUESSES, 1)))
         offsets = reach * rng.standard_normal((_GUESSES, 3)) * [1, 1, 0]
         offsets[:, 2] = extent * np.exp(rng.uniform(np.log(0.03), np.log(1), _GUESSES))

@@ -15,12 +15,20 @@ from chanforge.generators.site.aperture import Aperture
 from chanforge.generators.site.calibration import calibrate
 from chanforge.generators.site.gaussian import Covariance
 from chanforge.generators.site.geometry import Geometry
+from chanforge.generators.site.neighbours import Neighbours
 from chanforge.generators.site.paths import Link, station_looks, unit_norm
 from chanforge.generators.site.pursuit import extract_paths
+from chanforge.radio.arrays import SPEED_OF_LIGHT
 from chanforge.training.randomness import RowNoise
 
 _SURVEY_USERS = 1000
 _SURVEY_ENTRIES = 2**22
+_LOWEST_CARRIER_HZ = 6e8
+_NO_BEAMS = "No beam structure was found: learning the channels' covariance."
+_DENSE = (
+    "No beam structure is assumed: the measurements lie within a wavelength of each other, "
+    "so channels are interpolated between them."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +48,9 @@ class Survey:
         channels = unit_channels(reached, uplink)
         affordable = np.clip(_SURVEY_ENTRIES // channels[0].numel(), 100, _SURVEY_USERS)
         few = rng.permutation(len(channels))[:affordable]
-        link, findings = _find_link(reached, channels[few], uplink, ports)
+        # The strongest users show guard tones and timing most clearly against the noise.
+        loud = np.argsort(-reached.power[few])[: max(10, len(few) // 3)]
+        link, findings = _find_link(reached, channels[few], loud, uplink, ports)
         channels = unit_norm(channels * torch.from_numpy(link.band.gains != 0))
         positions, station = reached.require_positions()[few], reached.bs_position
 
@@ -48,16 +58,17 @@ class Survey:
         focused = calibrated or link
         paths = extract_paths(focused, channels[few], min(4, link.path_budget))
         geometry = Geometry.fit(focused, paths, positions, station, calibrated is not None, rng)
-        if not _has_beams(focused, channels[few[:300]], geometry):
-            findings.append("No beam structure was found: learning the channels' covariance.")
+        is_dense = _is_coherent(link, channels, reached)
+        if is_dense or not _has_beams(focused, channels[few[:300]], geometry):
+            findings.append(_DENSE if is_dense else _NO_BEAMS)
             survey = cls(link, channels, Geometry(station, None, None), False, findings)
             return survey._timed(timing.offsets_without_paths(link, channels))
 
-        findings += geometry.describe(station_given=station is not None)
+        findings += geometry.describe(station is not None, reached.as_coordinates)
         if calibrated is not None:
             findings.append("The array is uncalibrated. Generated channels will carry its errors.")
         slope = timing.steady_slope(
-            focused, paths, geometry.distances(positions), reached.subcarrier_offsets_hz
+            focused, paths[loud], geometry.distances(positions[loud]), reached.subcarrier_offsets_hz
         )
         survey = cls(focused, channels, replace(geometry, delay_slope=slope or 0.0), True, findings)
         if slope is not None:
@@ -81,7 +92,7 @@ def unit_channels(reached: ChannelSet, uplink: bool) -> Complex[Tensor, "users u
 
 
 def _find_link(
-    reached: ChannelSet, channels: Tensor, uplink: bool, ports: Any
+    reached: ChannelSet, channels: Tensor, loud: np.ndarray, uplink: bool, ports: Any
 ) -> tuple[Link, list[str]]:
     findings = ["The base station is the receiving side."] if uplink else []
 
@@ -97,8 +108,8 @@ def _find_link(
         station = uniform("rx" if uplink else "tx", station_looks(channels))
     else:
         station = hardware.described_aperture(ports, channels.shape[2], reached.source)
-    band, order = hardware.band_aperture(channels, reached.subcarrier_offsets_hz)
-    link = hardware.without_empty_ports(Link(user, station, band), channels)
+    band, order = hardware.band_aperture(channels[loud], reached.subcarrier_offsets_hz)
+    link = hardware.with_port_gains(Link(user, station, band), channels, loud)
     if order:
         findings.append(order)
     if empty := link.band.ports - link.band.live_ports:
@@ -106,6 +117,27 @@ def _find_link(
             f"{empty} of the {link.band.ports} subcarriers are empty, and will stay so."
         )
     return link, findings
+
+
+def _is_coherent(link: Link, channels: Tensor, reached: ChannelSet) -> bool:
+    """Whether the measurements are so dense that paths keep their phases between them."""
+    positions = reached.require_positions()
+    neighbours = Neighbours(positions, None)
+    wavelength = SPEED_OF_LIGHT / (reached.carrier_hz or _LOWEST_CARRIER_HZ)
+    # Short bursts at places far apart are coherent too, but say nothing of the ground between.
+    fills_area = 0 < np.sqrt(positions.var(0).sum()) < 200 * neighbours.spacing
+    if neighbours.spacing > wavelength or not fills_area:
+        return False
+    rows, nearby = neighbours.left_out
+    some = slice(0, None, 1 + len(rows) // 100)
+    truths, nearest = channels[rows[some]].flatten(1), channels[nearby.users[some, 0]]
+    paths = extract_paths(link, nearest, min(8, link.path_budget), 2)
+    phases = torch.exp(2j * math.pi * torch.from_numpy(RowNoise(0).uniform(4, *paths.powers.shape)))
+    kept, *redrawn = (
+        torch.linalg.vecdot(truths, guess.flatten(1)).abs().square().mean()
+        for guess in (nearest, *(unit_norm(link.synthesise(paths.scaled(each))) for each in phases))
+    )
+    return bool(torch.stack(redrawn).mean() < min(0.85 * kept, kept - 0.1))
 
 
 def _has_beams(link: Link, channels: Tensor, geometry: Geometry) -> bool:
