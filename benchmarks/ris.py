@@ -35,8 +35,8 @@ def partial(study):
     """NMSE at SNR 0 / 10 / 20 dB after learning from observations alone."""
     files = [ris.simulate(1000, snr=20, seed=seed).without_channels() for seed in (2, 3)]
     truth = study.tested().channels
-    for method in ("bayes", "cdm"):
-        model = ris.fit(files, method)
+    for method, steps in (("bayes", None), ("cdm", 500)):
+        model = ris.fit(files, method, steps=steps)
         show(method, [error(model, truth, snr=snr) for snr in SNRS])
 
 
@@ -59,14 +59,14 @@ def masks(study):
 
 def pilots(study):
     """NMSE at 10 dB with 0 / 4 / 16 pilots."""
-    truth = study.tested().channels[:100]
+    truth = study.tested().channels[:50]
     for method in ("bayes", "cdm", "lmmse"):
         show(method, [error(study.model(method), truth, pilots=count) for count in (0, 4, 16)])
 
 
 def samplers(study):
     """cdm at 10 dB: NMSE of the predicted mean / one sample / the average of four."""
-    cases, model = study.tested()[:16], study.model("cdm")
+    cases, model = study.tested()[:8], study.model("cdm")
     for options in ({"sampler": "paper"}, {}, {"guidance": 0.8}, {"guidance": 1.2}):
         result = model.estimate(cases, samples=4, **options)
         guesses = result.channels, result.samples[:, 0], result.samples.mean(1)

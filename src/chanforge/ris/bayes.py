@@ -18,9 +18,8 @@ _COOLING_OVERSHOOT, _OVERSHOOT = 0.86, 0.95
 # Chains believe no SNR above `_COLDEST`, where they would hardly move. What an observation above
 # `_CLEAN` adds is put back linearly.
 _COOLED, _COLDEST, _CLEAN = 15.0, 45.0, 100.0
-_MOST_TRAINING_CASES = 4000
 _TRIAL_SNRS = (1.0, 10.0, 100.0)
-_TRIAL_CASES = 64
+_FEWEST_TRIALS, _MOST_TRIALS, _TRIAL_ENTRIES = 16, 64, 2**18
 _TRIAL_HIDDEN = 0.25
 
 
@@ -43,9 +42,11 @@ class Bayes(Estimator):
         device = training.observed.device
         random = torch.Generator(device).manual_seed(seed)
         order = torch.randperm(len(training), generator=random, device=device)
-        spare = min(_TRIAL_CASES, len(training) // 5)
-        learned = training[order[spare : spare + _MOST_TRAINING_CASES]]
-        trial = training[order[torch.arange(_TRIAL_CASES) % spare]]
+        trials = _TRIAL_ENTRIES // training.observed[0].numel()
+        trials = min(_MOST_TRIALS, max(_FEWEST_TRIALS, trials))
+        spare = min(trials, len(training) // 5)
+        learned = training[order[spare:]]
+        trial = training[order[torch.arange(trials) % spare]]
         priors, rival = learn_priors(learned, steps, random), learn_moments(learned)
         trust = [_earned_trust(priors, rival, trial, snr, random) for snr in _TRIAL_SNRS]
         return cls(moments, priors, np.array(trust))

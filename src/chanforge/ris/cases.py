@@ -11,6 +11,7 @@ from chanforge.ris.files import read_arrays, write_arrays
 from chanforge.storage.atomic import PathLike
 from chanforge.storage.inputs import naming
 
+_TENSORS: tuple[str, ...] = ("channels", "observed")
 _OBSERVATION = ("observed", "mask", "noise_variance")
 _PILOTS = ("pilots", "pilot_phases_1", "pilot_phases_2", "pilot_noise_variance")
 
@@ -103,12 +104,12 @@ def sizes_text(shape: tuple[int, ...]) -> str:
 
 
 def _checked(given: dict[str, Any]) -> dict[str, np.ndarray]:
-    if "channels" not in given and "observed" not in given:
+    if given.keys().isdisjoint(_TENSORS):
         raise InputError("there is neither `channels` nor `observed`. Save one under that name.")
     for group in (_OBSERVATION, _PILOTS):
         if group[0] in given and (missing := [name for name in group if name not in given]):
             raise InputError(f"`{group[0]}` needs `{'` and `'.join(missing)}` beside it.")
-    arrays = {name: _tensor(given, name) for name in ("channels", "observed") if name in given}
+    arrays = {name: _tensor(given, name) for name in _TENSORS if name in given}
     shape, *others = (array.shape for array in arrays.values())
     if others and others[0] != shape:
         raise InputError(

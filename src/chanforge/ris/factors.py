@@ -18,7 +18,9 @@ from chanforge.ris.linear import axis_covariances, learn_mean
 
 # The SNR at which a chain starts. There it moves freely, and can't be trapped.
 _HOTTEST = 0.3
-_LEARNING_SNR = 10.0
+# For cases of up to 1,024 entries. Larger ones pin the links more firmly, and get a lower SNR.
+_LEARNING_SNR, _LEARNING_ENTRIES = 10.0, 1024
+_MOST_CASES, _FEWEST_CASES, _MOST_ENTRIES = 4000, 400, 2**22
 _LEARNING_OVERSHOOT = 0.78
 # Directions of a covariance, against their mean power. Each one kept slows every sweep.
 _WEAKEST_LEARNED, _WEAKEST_KEPT = 2e-3, 1e-2
@@ -84,7 +86,9 @@ class Chain:
         incoming = pilots.first * user.mT
         outgoing = pilots.second[:, :, None] * station[:, None]
         if link == 0:
-            left = torch.eye(station.shape[1], device=station.device).cfloat()[None, None]
+            left = torch.eye(station.shape[1], device=station.device).to(torch.complex64)[
+                None, None
+            ]
             right = (pilots.second * (incoming @ between))[:, :, None]
         elif link == 1:
             left, right = incoming[:, :, None], outgoing
@@ -105,13 +109,17 @@ def learn_priors(training: Evidence, sweeps: int, random: torch.Generator) -> Pr
     Full channels don't reveal the links either, so they are treated like any observation.
     """
     priors = _first_guess(training)
-    size = max(1, _BLOCK_ENTRIES // training.observed[0].numel())
+    entries = training.observed[0].numel()
+    if len(training) > (most := min(_MOST_CASES, max(_FEWEST_CASES, _MOST_ENTRIES // entries))):
+        training = training[torch.linspace(0, len(training) - 1, most).long()]
+    size = max(1, _BLOCK_ENTRIES // entries)
     blocks = [training[start : start + size] for start in range(0, len(training), size)]
     # At a higher SNR the chains would hardly move. The added noise is modelled, and biases nothing.
-    level = training.precision.new_full((1, 1), _LEARNING_SNR)
+    snr = _LEARNING_SNR * min(1.0, _LEARNING_ENTRIES / entries) ** 0.6
+    level = training.precision.new_full((1, 1), snr)
     blocks = [block.degraded(level, random) for block in blocks]
     chains = [Chain(priors, len(block), _LEARNING_OVERSHOOT, random) for block in blocks]
-    warm_up = cooling(sweeps // 5, _LEARNING_SNR)
+    warm_up = cooling(sweeps // 5, snr)
     for sweep in track(range(sweeps), "Learning the links"):
         for chain, block in zip(chains, blocks, strict=True):
             chain.sweep(priors, block.capped(warm_up[sweep]) if sweep < len(warm_up) else block)
@@ -167,7 +175,7 @@ def _first_guess(training: Evidence) -> Priors:
         *(
             _prior(
                 mean * (share / power(mean).mean().clamp(min=1e-20)).sqrt(),
-                (_widened(side.cfloat()) for side in pair),
+                (_widened(side.to(torch.complex64)) for side in pair),
                 1 - share,
                 _WEAKEST_LEARNED,
             )

@@ -66,7 +66,9 @@ def learn_moments(training: Evidence) -> MatrixNormal:
 
 def learn_mean(training: Evidence) -> Complex[Tensor, "first antennas second"]:
     weights = _reliability(training)
-    mean = torch.einsum("cmnk,ck->mnk", training.observed, weights.cfloat()) / weights.sum(0)
+    mean = torch.einsum(
+        "cmnk,ck->mnk", training.observed, weights.to(torch.complex64)
+    ) / weights.sum(0)
     # James and Stein's shrinkage: of a mean that is only sampling error, little is kept.
     return mean * (1 - (1 / weights.sum(0)).mean() / power(mean).mean()).clamp(min=0)
 

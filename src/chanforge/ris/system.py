@@ -108,9 +108,13 @@ def observe(
     observed, variance = noisy(channels)
     if not pilots:
         return Cases(channels, observed, mask, variance)
-    phases = [random.uniform(0, 2 * np.pi, (cases, pilots, size)) for size in (first, second)]
-    received, pilot_variance = noisy(end_to_end(channels, *phases).astype(channels.dtype))
-    return Cases(channels, observed, mask, variance, received, *phases, pilot_variance)  # type: ignore[call-arg]
+    on_first, on_second = [
+        random.uniform(0, 2 * np.pi, (cases, pilots, size)) for size in (first, second)
+    ]
+    received, pilot_variance = noisy(
+        end_to_end(channels, on_first, on_second).astype(channels.dtype)
+    )
+    return Cases(channels, observed, mask, variance, received, on_first, on_second, pilot_variance)
 
 
 def end_to_end(
