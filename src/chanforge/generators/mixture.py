@@ -9,7 +9,6 @@ import torch
 from jaxtyping import Complex, Float, Int
 from scipy.cluster.vq import vq
 from scipy.linalg import solve_triangular
-from scipy.spatial import KDTree
 from scipy.special import logsumexp, softmax
 from sklearn.cluster import kmeans_plusplus
 
@@ -26,9 +25,6 @@ MOST_ENTRIES = 1024
 _MOST_COVARIANCE_VALUES = 2**23
 _COMPONENT_COUNTS = (1, 4, 8, 16, 32, 64)
 _SHRINKAGES = (0.01, 0.1, 0.5, 0.9)
-# A neighbour's vote falls as its rank to one of these powers.
-_LOCALITIES = (0.0, 1.0, 1.5, 2.0, 3.0)
-_NEIGHBOURS = 32
 _MOST_USERS_FOR_CHOOSING = 1000
 _EM_ROUNDS = 5
 _FLOOR = 1e-4
@@ -47,14 +43,13 @@ class MixtureSettings:
 
 @dataclass(frozen=True, eq=False)
 class MixtureGenerator(Baseline):
-    """Draws a nearby measured user, then one of that user's components, then a channel from it."""
+    """Draws one of the closest measured user's components, and then a channel from it."""
 
     Settings = MixtureSettings
 
     users: MeasuredUsers
     factors: np.ndarray
     memberships: np.ndarray
-    locality: float
     image: tuple[int, ...]
 
     @classmethod
@@ -76,16 +71,16 @@ class MixtureGenerator(Baseline):
             [settings.components] if settings.components else counts,
             seed,
         )
-        _, count, shrinkage, locality = max(trials)
+        _, count, shrinkage = max(trials)
         memberships = _memberships(reached, count, seed)
         factors = _factors(reached, memberships, shrinkage)
         image = reached.channels.shape[1:]
-        return cls(MeasuredUsers.of(measured), factors, memberships, locality, image)
+        return cls(MeasuredUsers.of(measured), factors, memberships, image)
 
     def draw(
         self, positions: Float[np.ndarray, "users 3"], noise: RowNoise
     ) -> Complex[np.ndarray, "users rx tx"]:
-        weights = _weights_at(positions, self.users.reached, self.memberships, self.locality)
+        weights = self.memberships[self.users.closest_reached(positions)]
         chosen = (noise.uniform(len(positions), 1) >= weights.cumsum(1)[:, :-1]).sum(1)
         vectors = noise.complex_normal(len(positions), math.prod(self.image))
         for component in np.unique(chosen):
@@ -97,30 +92,26 @@ class MixtureGenerator(Baseline):
 
     def state(self) -> State:
         arrays = {"factors": self.factors, "memberships": self.memberships}
-        own = State({"locality": self.locality, "image": self.image}, arrays)
+        own = State({"image": self.image}, arrays)
         return own.with_parts(users=self.users.state())
 
     @classmethod
     def restore(cls, state: State, device: torch.device) -> "MixtureGenerator":
         users, arrays = MeasuredUsers.restore(state.part("users")), state.arrays
-        locality, image = state.settings["locality"], tuple(state.settings["image"])
-        return cls(users, arrays["factors"], arrays["memberships"], locality, image)
+        return cls(users, arrays["factors"], arrays["memberships"], tuple(state.settings["image"]))
 
 
 def _held_out_trials(
     users: ChannelSet, counts: list[int], seed: int
-) -> Iterator[tuple[float, int, float, float]]:
-    """The log likelihood of a quarter of `users`, with the count, shrinkage and locality tried."""
+) -> Iterator[tuple[float, int, float]]:
+    """The log likelihood of a quarter of `users`, with the count and shrinkage tried."""
     held, kept = users[: len(users) // 4], users[len(users) // 4 :]
-    tree = KDTree(kept.require_positions())
     for count in track(counts, "Choosing the mixture"):
         memberships = _memberships(kept, count, seed)
         for shrinkage in _SHRINKAGES:
             densities = _log_densities(held, _factors(kept, memberships, shrinkage))
-            for locality in _LOCALITIES:
-                weights = _weights_at(held.require_positions(), tree, memberships, locality)
-                likelihood = logsumexp(densities + np.log(weights + _FLOOR), axis=1).sum()
-                yield float(likelihood), count, shrinkage, locality
+            likelihood = logsumexp(densities, axis=1, b=memberships.mean(0)).sum()
+            yield float(likelihood), count, shrinkage
 
 
 def _memberships(users: ChannelSet, count: int, seed: int) -> Float[np.ndarray, "users components"]:
@@ -178,14 +169,3 @@ def _log_densities(
 def _unit_power(users: ChannelSet) -> Complex[np.ndarray, "users entries"]:
     vectors = users.channels.reshape(len(users), -1)
     return (vectors * np.sqrt(vectors.shape[1] / users.power)[:, None]).astype(np.complex64)
-
-
-def _weights_at(
-    positions: Float[np.ndarray, "users 3"],
-    measured: KDTree,
-    memberships: Float[np.ndarray, "measured components"],
-    locality: float,
-) -> Float[np.ndarray, "users components"]:
-    ranks = np.arange(1, min(_NEIGHBOURS, measured.n) + 1)
-    votes = ranks**-locality
-    return (votes / votes.sum()) @ memberships[measured.query(positions, ranks)[1]]
