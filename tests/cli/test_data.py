@@ -52,7 +52,7 @@ def test_inspect_counts_what_is_there(cli):
         (CHANNELS[:, [0, 1, 2, 1]], POSITIONS, {"identical_antennas"}),
         (CHANNELS * (np.arange(8) > 1), POSITIONS, {"dead_antennas"}),
         (CHANNELS / np.abs(CHANNELS).max((1, 2), keepdims=True), POSITIONS, {"normalised"}),
-        (np.stack([CHANNELS.real, CHANNELS.imag], 1) * 1e4 + 0.5, POSITIONS, {"offset"}),
+        (np.stack([CHANNELS.real, CHANNELS.imag], 3) * 1e4 + 0.5, POSITIONS, {"offset"}),
         (CHANNELS * 1e4 + 0.5 + 0.5j, POSITIONS, {"offset"}),
         (CHANNELS, POSITIONS * 0, {"one_position"}),
         (CHANNELS, (POSITIONS + 5e6).astype(np.float32), {"coarse_positions"}),

@@ -55,6 +55,14 @@ def test_sample_takes_a_table_and_says_what_is_far(cli):
     assert load("s.npz").positions[:, :2].tolist() == [[10, 40], [900, 2]]
 
 
+@pytest.mark.parametrize("command", ["sample --out s.npz", "predict --out p.csv"])
+def test_the_option_that_an_ambiguous_file_asks_for_decides(cli, measured, command):
+    np.savez("two.npz", a=measured.positions, b=measured.positions[:5])
+    arguments = (*command.split(), "model.safetensors", "--at", "two.npz")
+    assert "--positions-name" in cli(*arguments).err
+    assert "Wrote 5 " in cli(*arguments, "--positions-name", "b").err
+
+
 def test_sample_takes_a_ring(cli, measured):
     cli("sample", "model.safetensors", "--count", 50, "--ring", "100,200", "--out", "s.npz")
     distances = np.linalg.norm((load("s.npz").positions - measured.bs_position)[:, :2], axis=1)
@@ -109,6 +117,8 @@ def test_latitude_and_longitude_come_back_as_they_went_in(cli, measured):
         ("augment unplaced.npz --count 99 --out a.npz --ring 3,9", "--bs-position"),
         ("fit measured.npz --out measured.npz", "would replace an input"),
         ("fit measured.npz --out at.csv --bs-ports at.csv", "would replace an input"),
+        ("fit measured.npz --out unplaced.npz", "is a model, not a .npz file"),
+        ("predict model.safetensors --at at.csv --out x.npz", "End its name with .csv"),
         ("sample model.safetensors --out a.npz", "either a count"),
         ("sample model.safetensors --at measured.npz --out measured.npz", "would replace an input"),
         ("sample measured.npz --count 5 --out a.npz", "measured.npz: damaged, or not a model"),

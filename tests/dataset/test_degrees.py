@@ -66,6 +66,23 @@ def test_a_table_top_testbed_is_not_taken_for_degrees(positions):
     assert not degrees.looks_like_degrees(np.array([3, 2, 1]) + positions * 1e-3)
 
 
+@pytest.mark.parametrize(("place", "span"), [((5.6, -0.19, 9), 0.1), ((52.5, 13.4, 9), 0.67)])
+def test_a_large_site_in_degrees_is_asked_about(tmp_path, channels, positions, place, span):
+    np.savez(tmp_path / "a.npz", H=channels, p=place + positions * span / 200)
+    with pytest.raises(InputError, match="look like degrees"):
+        load(tmp_path / "a.npz")
+
+
+def test_a_small_testbed_loads_with_a_notice(tmp_path, channels, positions, caplog):
+    raster = np.array([4, 3, 1]) + positions / 400
+    np.savez(tmp_path / "a.npz", H=channels, p=raster)
+    load(tmp_path / "a.npz", position_units="metres")
+    load(tmp_path / "a.npz", positions=positions)
+    assert "taken as metres" not in caplog.text
+    np.testing.assert_array_equal(load(tmp_path / "a.npz").positions, raster)
+    assert "taken as metres" in caplog.text
+
+
 def test_new_positions_use_the_zone_of_the_measured_ones(drive, tmp_path, channels):
     drive(longitude=11.99)
     west = load(tmp_path / "h.npy", positions=tmp_path / "gps.csv")

@@ -110,6 +110,79 @@ def test_an_ambiguous_complex_axis_is_asked_for(opened, channels, positions):
     assert_holds(opened(arrays, axes="users,complex,rx,tx"), channels[:, :2], positions)
 
 
+def test_two_antennas_are_not_taken_for_real_and_imaginary_parts(opened, channels, positions):
+    real = channels.real[:, :2]
+    with pytest.raises(InputError, match="--axes users,rx,tx or --axes users,complex,rx"):
+        opened({"H": real, "p": positions})
+    assert_holds(opened({"H": real, "p": positions}, rx=2), real.astype("c8"), positions)
+    wide = channels.real.reshape(40, 2, 4, 4)
+    assert_holds(opened({"channels": wide, "p": positions}), wide.astype("c8"), positions)
+    parts = np.stack([real, channels.imag[:, :2]], -1)
+    assert_holds(opened({"channels": parts, "p": positions}), channels[:, :2], positions)
+
+
+@pytest.mark.parametrize(
+    ("stored", "read"),
+    [((1, 32, 1, 1), (1, 32)), ((1, 1, 8, 4), (1, 8, 4)), ((2, 1, 4, 4), (2, 4, 4))],
+)
+def test_spare_axes_of_length_one_are_left_out(opened, channels, positions, stored, read):
+    data = opened({"H": channels.reshape(40, *stored), "p": positions})
+    assert_holds(data, channels.reshape(40, *read), positions)
+
+
+def test_spare_axes_that_leave_two_readings_are_asked_for(opened, channels, positions):
+    with pytest.raises(InputError, match="users,rx,tx,subcarriers,_ or --axes users,rx,_,tx,_"):
+        opened({"H": channels[:, :, None, :, None], "p": positions})
+
+
+@pytest.mark.parametrize("rows", [1, 40])
+@pytest.mark.parametrize(
+    ("users", "station"),
+    [
+        ("tx_pos", "rx_pos"),
+        ("rx_pos", "tx_pos"),
+        ("tx_positions", "rx_positions"),
+        ("P", "rx_pos"),
+        ("station_pos", "rx_pos"),
+    ],
+)
+def test_the_users_are_the_end_that_moves(opened, channels, positions, users, station, rows):
+    arrays = {"H": channels, users: positions, station: np.tile([5.0, 0, 25], (rows, 1))}
+    assert_holds(opened(arrays), channels, positions)
+
+
+def test_two_ends_as_vectors_or_both_moving(opened, channels, positions):
+    sent = dict(zip(("tx_x", "tx_y", "tx_z"), positions.T, strict=True))
+    arrays = {"H": channels, "rx_x": np.ones(40), "rx_y": np.zeros(40)} | sent
+    assert_holds(opened(arrays), channels, positions)
+    with pytest.raises(InputError, match=r"rx_pos .* or tx_pos .* --positions-name"):
+        opened({"H": channels, "tx_pos": positions, "rx_pos": -positions})
+
+
+@pytest.mark.parametrize("name", ["aod", "AoA_deg", "az_el", "doppler", "snr_rsrp"])
+def test_other_quantities_are_not_positions(opened, channels, positions, name):
+    assert opened({"H": channels, name: positions[:, :2]}).positions is None
+
+
+def test_a_base_station_needs_a_height_only_where_users_have_one(opened, channels, positions):
+    flat = {"channels": channels, "positions": positions[:, :2]}
+    for data in (
+        opened(flat | {"bs_position": [[1, 2]]}),
+        opened(flat, bs_position="1,2"),
+        ChannelSet(**flat, bs_position=(1, 2)),
+    ):
+        assert data.bs_position.tolist() == [1, 2, 0]
+    with pytest.raises(InputError, match="0,0,25"):
+        opened(flat | {"positions": positions}, bs_position="1,2")
+
+
+def test_an_unknown_keyword_is_answered_with_the_known_ones(opened, channels):
+    with pytest.raises(InputError, match=r"no reading option 'tx_shape'\. Use tx\."):
+        opened({"H": channels}, tx_shape=(2, 4))
+    with pytest.raises(InputError, match="one of positions, axes"):
+        opened({"H": channels}, colour="red")
+
+
 def test_an_ambiguous_variable_is_asked_for(opened, channels, positions):
     arrays = {"H_ul": channels, "H_dl": -channels, "gps_pos": positions, "true_pos": -positions}
     with pytest.raises(InputError, match=r"H_ul \(40, 4, 8\) or H_dl .* --channels-name"):

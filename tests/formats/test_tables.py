@@ -40,11 +40,38 @@ def table(tmp_path):
         "0,1,2\n1391.25,-20.5,1.5\n-14,2033.75,2",
         "1,1391.25,-20.5,1.5\n2,-14,2033.75,2",
         "Var1,Var2,Var3\n1391.25,-20.5,1.5\n-14,2033.75,2",
+        "Drive test,2024,05\n1391.25,-20.5,1.5\n-14,2033.75,2",
+        "tx_x,tx_y,tx_z,rx_x,rx_y,rx_z\n1391.25,-20.5,1.5,0,0,9\n-14,2033.75,2,0,0,9",
+        "rx_x,rx_y,rx_z,tx_x,tx_y,tx_z\n1391.25,-20.5,1.5,0,0,9\n-14,2033.75,2,0,0,9",
+        "ue_x,ue_y,ue_z,tx_x,tx_y,tx_z\n1391.25,-20.5,1.5,0,0,9\n-14,2033.75,2,0,0,9",
+        "Points in x\n1391.25,-20.5,1.5\n-14,2033.75,2",
         "sep=;\n1391.25;-20.5;1.5\n-14;2033.75;2",
     ],
 )
 def test_a_table_as_people_save_it_gives_the_same_positions(table, text):
     np.testing.assert_allclose(load_positions(table(text)), PLACES)
+
+
+@pytest.mark.parametrize(
+    ("text", "places"),
+    [
+        ("1,10.5,20\n2,11,21\n3,9,25", [[10.5, 20], [11, 21], [9, 25]]),
+        ("101.0 10.5 20\n102.0 11 21\n103.0 9 25", [[10.5, 20], [11, 21], [9, 25]]),
+        ("0,5,2\n1,5,2\n2,5,2", [[0, 5, 2], [1, 5, 2], [2, 5, 2]]),
+        (",0,1\n0,10,20\n1,15,21", [[10, 20], [15, 21]]),
+    ],
+)
+def test_numbers_of_rows_and_columns_are_not_coordinates(table, text, places):
+    assert load_positions(table(text)).tolist() == places
+
+
+def test_columns_can_be_chosen_by_name(table):
+    path = table("tx_x,tx_y,rx_x,rx_y\n1,2,3,4\n50,60,70,80")
+    with pytest.raises(InputError, match=r"rx_x, rx_y or columns tx_x, tx_y.* --positions-name"):
+        load_positions(path)
+    assert load_positions(path, name="TX_x,tx_y").tolist() == [[1, 2], [50, 60]]
+    with pytest.raises(InputError, match="it has tx_x, tx_y, rx_x and rx_y"):
+        load_positions(path, name="a,b")
 
 
 def test_three_fixed_decimals_are_not_thousands(table):
@@ -70,6 +97,8 @@ def test_a_matrix_with_a_column_for_each_user_is_turned(table):
         ("x;y\n1,5;2.5\n3,5;4.5", "is not a number"),
         ("#DIV/0!,#N/A\n1,2\n3,4", "1 of 3 positions are missing.* index 0"),
         ("x,y\n1,2\n3\n5,6", "1 of 3 positions are missing.* index 1"),
+        ("0,1,2\n10,20,3\n11,21,3", "could be a point, or the header that pandas writes"),
+        ("1,10,2\n2,15,2\n3,20,2", "id,x,y or x,y,z"),
         ("range,bearing\n1,2", "Name those with the positions x, y and z"),
         ("gps_x,gps_y,true_x,true_y\n1,2,3,4", "'gps_x' and 'true_x' could mean the same"),
         ("lat,lon\n5231.2,1324.3", "decimal degrees"),
@@ -89,6 +118,8 @@ def test_a_doubtful_table_is_refused_with_its_cause(table, text, message):
         "Panel;Z [mm];Y [mm];Slant\nA;0;0;+45°\nA;0;0;-45°\nB;1;0,5;45\nB;1;0,5;−45",
         "x,y,z,Polarization\n0,0,0,V\n0,0,0,H\n0,0.5,1,v\n0,0.5,1,h",
         "x,y,z,pol\n0,0,0,\n0,0,0,\n0,0.5,1,\n0,0.5,1,",
+        "y,z,slant\n0,0,45.0\n0,0,-45\n0.5,1,45\n0.5,1,-45.0",
+        "0,0,0,45\n0,0,0,-45\n0,0.5,1,45\n0,0.5,1,-45",
         "0 0 0 V\n0 0 0 H\n0 0.5 1 V\n0 0.5 1 H",
         "1,0,0,0\n2,0,0,0\n3,0,0.5,1\n4,0,0.5,1",
     ],
@@ -100,12 +131,37 @@ def test_ports_have_coordinates_and_polarisations(table, text):
 
 
 @pytest.mark.parametrize(
+    "text",
+    [
+        "y\n0\n0\n0.5\n0.5",
+        "Panel 3, 2024, 5\nY (m)\n0\n0\n0,5\n0,5",
+        "y,pol\n0,V\n0,H\n.5,V\n.5,H",
+        "y,pol,Remarks\n0,V,new\n0,H,\n.5,V,\n.5,H,",
+        "pol;y\nV;0\nH;0\nV;0,5\nH;0,5",
+        "port,y\n1,0\n2,0\n3,0.5\n4,0.5",
+    ],
+)
+def test_a_line_of_ports_needs_one_coordinate(table, text):
+    coordinates, polarisations = read_ports(table(text))
+    assert coordinates.tolist() == [[0, 0, 0], [0, 0, 0], [0, 0.5, 0], [0, 0.5, 0]]
+    assert polarisations.tolist() == [0, 1, 0, 1]
+
+
+def test_the_numbers_of_ports_are_not_a_coordinate(table):
+    coordinates, _ = read_ports(table("1,0,0\n2,.5,0\n3,0,.5"))
+    assert coordinates.tolist() == [[0, 0, 0], [0.5, 0, 0], [0, 0.5, 0]]
+
+
+@pytest.mark.parametrize(
     ("text", "message"),
     [
         ("x,y,z\n0,0,0\n1,,2", "line 3: a coordinate is missing"),
         ("x,y,pol\n0,0,V\n1,1,", "line 3: the polarisation is missing"),
+        ("y,pol\n#DIV/0!,V\n0,H\n1,V", "line 2: a coordinate is missing"),
+        ("y,pol\n,V\n0,H\n1,V", "line 2: a coordinate is missing"),
         ("a,b\n0,0", "Name at least two"),
-        ("0,0,0,45\n0,0,0,-45", "no header"),
+        ("y,height\n0,0\n0,1", "Name at least two"),
+        ("0,0,0,0\n0,0,0,1", "no header"),
     ],
 )
 def test_a_doubtful_table_of_ports_is_refused(table, text, message):

@@ -54,6 +54,9 @@ PositionUnits = Annotated[
     str | None,
     typer.Option(metavar="UNITS", help="For unnamed columns of --at: metres, latlon or lonlat."),
 ]
+PositionsName = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The variable of --at, or its columns as X,Y,Z.")
+]
 _AT_HELP = "A table of positions, or any file that holds some."
 
 
@@ -123,8 +126,10 @@ def fit(
 ) -> None:
     """Learn the site, and write a model for `sample` and `predict`."""
     from chanforge.dataset.files import load
+    from chanforge.dataset.saving import check_extension
 
     check_output(out, [measured, reading.get("positions"), bs_ports])
+    check_extension(out, "a model", ".safetensors")
     channel_set = load(measured, **reading)
 
     from chanforge.generators.model import fit as run
@@ -154,6 +159,7 @@ def sample(
     ] = None,
     ring: Ring = None,
     at: Annotated[Path | None, typer.Option(metavar="POSITIONS", help=_AT_HELP)] = None,
+    positions_name: PositionsName = None,
     position_units: PositionUnits = None,
     out_domain: OutDomain = "antenna",
     normalise: Normalise = False,
@@ -170,7 +176,11 @@ def sample(
     from chanforge.generators.model import load_model
 
     fitted = load_model(model, device=device)
-    positions = None if at is None else load_positions(at, fitted.description, position_units)
+    positions = (
+        None
+        if at is None
+        else load_positions(at, fitted.description, position_units, positions_name)
+    )
     generated = fitted.sample(count, at=positions, ring=radii, seed=seed)
     _write(generated, out, out_domain, normalise)
 
@@ -178,6 +188,7 @@ def sample(
 def predict(
     model: ModelFile,
     at: Annotated[Path, typer.Option(metavar="POSITIONS", help=_AT_HELP)],
+    positions_name: PositionsName = None,
     position_units: PositionUnits = None,
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The CSV to write. Default: print it.")
@@ -187,14 +198,18 @@ def predict(
     device: Device = None,
 ) -> None:
     """Give the chance of coverage, the expected gain and the likeliest beams at each position."""
+    from chanforge.dataset.files import load_positions
+    from chanforge.dataset.saving import check_extension
+
     if out is not None:
         check_output(out, [model, at])
+        check_extension(out, "a CSV table", ".csv", ".txt")
 
-    from chanforge.dataset.files import load_positions
     from chanforge.generators.model import load_model
 
     fitted = load_model(model, device=device)
-    prediction = fitted.predict(load_positions(at, fitted.description, position_units), top=top)
+    positions = load_positions(at, fitted.description, position_units, positions_name)
+    prediction = fitted.predict(positions, top=top)
     if out is not None:
         with atomic_path(out) as partial, partial.open("w", newline="") as file:
             prediction.write_csv(file)

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -83,18 +84,19 @@ def infer_axes(variable: Variable, is_complex: bool, hints: Hints) -> Axes:
             f"{variable} has more axes than users, rx, tx and subcarriers. Save one snapshot of "
             "one base station, or name the axes with --axes, using _ for those of length 1."
         )
-    several = len({axes.index("users") for axes in readings}) > 1
-    evidence = "no" if hints.users is None else f"{hints.users:,}"
-    raise InputError(
-        f"{variable.name} has shape {shape}"
-        + (
-            f" and there are {evidence} positions, so the user"
-            if several
-            else ", so the real/imaginary"
+    doubt = ", so the axes are ambiguous"
+    if len({axes.index("users") for axes in readings}) > 1:
+        evidence = "no" if hints.users is None else f"{hints.users:,}"
+        doubt = f" and there are {evidence} positions, so the user axis is ambiguous"
+    elif len({"complex" in axes for axes in readings}) > 1:
+        doubt = (
+            " and real values, so an axis of length 2 could be two antennas or the real and "
+            "imaginary parts (powers without phase can't be used)"
         )
-        + " axis is ambiguous. Name the axes: "
-        + f"{listing(['--axes ' + ','.join(axes) for axes in readings], 'or')}."
-    )
+    elif "complex" in readings[0]:
+        doubt = ", so the real/imaginary axis is ambiguous"
+    choices = listing(["--axes " + ",".join(axes) for axes in readings], "or")
+    raise InputError(f"{variable.name} has shape {shape}{doubt}. Name the axes: {choices}.")
 
 
 def read_channels(parts: Sequence[Variable], axes: Axes) -> np.ndarray:
@@ -152,27 +154,40 @@ def _complex_axes(
     shape: tuple[int, ...], users: int, is_complex: bool, hints: Hints
 ) -> list[int | None]:
     pairs: list[int | None] = [a for a, length in enumerate(shape) if length == 2 and a != users]
-    if is_complex or not pairs or (hints.standard and not hints.paper and len(shape) < 4):
+    if is_complex or not pairs:
         return [None]
-    return [1] if hints.paper and 1 in pairs else pairs
+    if hints.paper:
+        return [1] if 1 in pairs else pairs
+    if len(shape) < 4:
+        return [None] if hints.standard else [None, *pairs]
+    if hints.standard and len(shape) == 4 and users == 0:
+        # These names fix rx and tx, which leaves the last axis.
+        return [3 if 3 in pairs else None]
+    return pairs
 
 
 def _in_order(shape: tuple[int, ...], users: int, parts: int | None, hints: Hints) -> list[Axes]:
-    names = {users: "users", parts: "complex"}
-    rest = [axis for axis in range(len(shape)) if axis not in names]
-    long = [axis for axis in rest if shape[axis] > 1]
+    rest = [axis for axis in range(len(shape)) if axis not in (users, parts)]
+    long = {axis for axis in rest if shape[axis] > 1}
     if len(shape) == 6 and users == 0 and parts is None and shape[2] == shape[4] == 1:
         # Sionna's (receivers, rx, transmitters, tx, time, frequency).
         rest = [1, 3, 5]
-    elif len(rest) > 3:
-        if len(long) not in (2, 3) or (len(long) == 2 and long != rest[:2]):
-            return []
-        rest = long
-    if len(rest) == 3 and shape[rest[2]] == 1 and not hints.standard:
+    elif len(rest) > 3 and long <= set(rest[:2]):
         rest = rest[:2]
-    only_tx = len(rest) == 1 and math.prod(hints.tx) == shape[rest[0]] and bool(hints.tx)
-    names |= dict(zip(rest, _ORDER[2 if only_tx else 1 :], strict=False))
-    return [tuple(names.get(axis, "_") for axis in range(len(shape)))]
+    # Spare axes of length 1 can be left out in several ways, of which many give the same array.
+    ways = {
+        tuple(shape[axis] for axis in kept): kept
+        for kept in combinations(rest, min(3, len(rest)))
+        if long <= set(kept)
+    }
+    readings = []
+    for lengths, kept in ways.items():
+        roles: Axes = _ORDER[1:3] if lengths[2:] == (1,) and not hints.standard else _ORDER[1:]
+        if hints.tx and lengths == (math.prod(hints.tx),):
+            roles = ("tx",)
+        names = {users: "users", parts: "complex"} | dict(zip(kept, roles, strict=False))
+        readings.append(tuple(names.get(axis, "_") for axis in range(len(shape))))
+    return readings
 
 
 def _fits(shape: tuple[int, ...], axes: Axes, hints: Hints) -> bool:

@@ -73,14 +73,14 @@ class ChannelSet:
     ) -> None:
         with naming(source):
             channels = validation.as_channels(channels)
-            positions = validation.as_positions(positions, len(channels))
+            given, positions = positions, validation.as_positions(positions, len(channels))
             validation.check_finite(channels, positions)
             vars(self).update(
                 channels=channels,
                 positions=positions,
                 rx_shape=validation.as_array_shape(rx_shape, "rx", channels.shape[1]),
                 tx_shape=validation.as_array_shape(tx_shape, "tx", channels.shape[2]),
-                bs_position=validation.as_vector(bs_position, "bs_position", 3),
+                bs_position=validation.as_station(bs_position, "bs_position", given),
                 carrier_hz=validation.as_frequency(carrier_hz),
                 subcarrier_offsets_hz=validation.as_offsets(subcarrier_offsets_hz, channels),
                 synthetic=validation.as_flags(synthetic, len(channels)),

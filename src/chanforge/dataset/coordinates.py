@@ -1,5 +1,6 @@
 """Positions as a file has them, into metres. Degrees are never taken for metres."""
 
+import logging
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,6 +12,8 @@ from chanforge.dataset.reading import Contents, Reading
 from chanforge.errors import InputError
 from chanforge.formats import degrees
 from chanforge.formats.positions import Positions
+
+logger = logging.getLogger(__name__)
 
 
 def in_frame(
@@ -46,13 +49,19 @@ def locate(contents: Contents, fields: dict[str, Any], options: Reading) -> dict
     values, in_degrees = _in_standard_order(contents.positions, options.position_units)
     note = f"positions from {contents.positions.origin}"
     located: dict[str, Any] = {"positions": values, "projection_epsg": None}
+    units = _units(contents.positions, options.position_units)
+    if units is None and degrees.could_be_degrees(values):
+        logger.warning(
+            f"The positions from {contents.positions.origin} are taken as metres, which makes the "
+            "site very small. If they are degrees, add --position-units latlon or lonlat; "
+            "--position-units metres confirms that they aren't."
+        )
     if in_degrees:
         zone = validation.as_utm_zone(fields.get("projection_epsg")) or degrees.utm_zone(values)
         located = {"positions": degrees.to_metres(values, zone), "projection_epsg": zone}
         note += f", projected from degrees to UTM metres (EPSG:{zone})"
-        station = validation.as_vector(fields.get("bs_position"), "bs_position", 3)
+        station = validation.as_station(fields.get("bs_position"), "bs_position", values)
         if station is not None:
-            units = _units(contents.positions, options.position_units)
             located["bs_position"] = _station_in_metres(station, units, zone, values)
     if values.shape[1] == 2:
         note += ", with no heights (taken as 0)"

@@ -37,7 +37,7 @@ def load(path: PathLike, **options: Any) -> ChannelSet:
     `axes="rx,tx,users"`; `chanforge.dataset.reading.Reading` lists them. Whatever had to be
     inferred is logged, and a file that can be read in two ways raises InputError.
     """
-    data, contents = _read(Path(path), Reading(**options))
+    data, contents = _read(Path(path), Reading.from_keywords(options))
     if not contents.is_standard:
         logger.info("%s: read %s.", path, "; ".join(contents.notes))
     return data
@@ -45,7 +45,7 @@ def load(path: PathLike, **options: Any) -> ChannelSet:
 
 def load_with_notes(path: PathLike, **options: Any) -> tuple[ChannelSet, list[str]]:
     """As `load`, and how the file was read."""
-    data, contents = _read(Path(path), Reading(**options))
+    data, contents = _read(Path(path), Reading.from_keywords(options))
     return data, contents.notes
 
 
@@ -69,7 +69,10 @@ def load_all(paths: Sequence[PathLike | None], **options: Any) -> list[Any]:
 
 
 def load_positions(
-    path: PathLike, description: Mapping[str, Any] | None = None, units: str | None = None
+    path: PathLike,
+    description: Mapping[str, Any] | None = None,
+    units: str | None = None,
+    name: str | None = None,
 ) -> Float[np.ndarray, "users columns"]:
     """Positions in metres from a table or any file that holds some: (users, 2) without heights.
 
@@ -77,10 +80,11 @@ def load_positions(
         description: of the set or model that the positions are for. Latitude and longitude are
             projected as they were there.
         units: "metres", "latlon" or "lonlat", for coordinates that aren't named.
+        name: the variable with the positions, or variables or columns as "X,Y,Z".
     """
     if units is not None:
         check_choice("--position-units", units, POSITION_UNITS)
-    positions = _read_positions(Path(path))
+    positions = _read_positions(Path(path), name)
     with naming(path):
         return coordinates.in_frame(positions, units, description)
 
@@ -132,7 +136,7 @@ def _read_positions(path: Path, name: str | None = None) -> Positions:
     if path.is_dir() or _is_quadriga(path):
         positions = _read(path, Reading())[1].positions
     elif file_kind(path) == "text":
-        positions = from_table(path)
+        positions = from_table(path, name)
     else:
         with open_variables(path) as variables:
             positions = arrays.own_positions(variables, arrays.read_fields(variables), name)
@@ -148,11 +152,12 @@ def _read_positions(path: Path, name: str | None = None) -> Positions:
 
 
 def _stated_fields(contents: Contents, options: Reading) -> dict[str, Any]:
+    places = None if contents.positions is None else contents.positions.values
     stated = {
         "rx_shape": options.rx,
         "tx_shape": options.tx,
         "carrier_hz": options.carrier_hz,
-        "bs_position": validation.parse_triple(options.bs_position, "--bs-position", "0,0,25"),
+        "bs_position": validation.as_station(options.bs_position, "--bs-position", places),
     }
     if options.subcarrier_spacing_hz is not None and options.subcarriers is None:
         stated["subcarrier_offsets_hz"] = options.offsets_hz(math.prod(contents.channels.shape[3:]))
@@ -177,6 +182,6 @@ def _valid_rows(channels: np.ndarray, fields: dict[str, Any], path: Path) -> dic
         channels[rows] = channels[kept[rows]]
     return {
         "channels": channels[: len(kept)],
-        "positions": None if positions is None else positions[valid],
+        "positions": None if positions is None else fields["positions"][valid],
         "synthetic": validation.as_flags(fields.get("synthetic"), len(valid))[valid],
     }

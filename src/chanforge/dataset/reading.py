@@ -1,7 +1,8 @@
 """What a user can say about a file that doesn't say it itself."""
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,7 @@ class Reading:
         axes: the file's axes in order, from "users", "rx", "tx", "subcarriers", "complex" (real
             and imaginary parts) and "_" (an axis of length 1).
         channels_name: the variable with the channels, or "REAL,IMAG".
-        positions_name: the variable with the positions, or "X,Y,Z".
+        positions_name: the variable with the positions, or variables or columns as "X,Y,Z".
         position_units: "metres", "latlon" or "lonlat", for coordinates that aren't named.
         domain: "antenna", "beamspace" or "paper".
         tx, rx: antennas, or (rows, columns) with columns counting fastest.
@@ -64,6 +65,16 @@ class Reading:
         spacing = as_vector(self.subcarrier_spacing_hz, "--subcarrier-spacing-hz", 1)
         if spacing is not None and spacing[0] <= 0:
             raise InputError("--subcarrier-spacing-hz must be above zero, such as 120e3.")
+
+    @classmethod
+    def from_keywords(cls, options: Mapping[str, Any]) -> "Reading":
+        known = [option.name for option in fields(cls)]
+        for name in options:
+            if name not in known:
+                meant = name.removesuffix("_shape")
+                way_out = meant if meant in known else f"one of {', '.join(known)}"
+                raise InputError(f"There is no reading option {name!r}. Use {way_out}.")
+        return cls(**options)
 
     def refuse(self, names: tuple[str, ...], reason: str) -> None:
         """An option that would be ignored is a misunderstanding, so say so."""

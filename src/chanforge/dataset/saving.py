@@ -14,6 +14,7 @@ from chanforge.formats import matlab, npy
 from chanforge.storage.atomic import PathLike, atomic_path, check_output
 
 _SUFFIXES = (".npz", ".mat", ".h5", ".hdf5")
+_OTHER_SUFFIXES = ".npy .safetensors .pt .pth .pkl .csv .tsv .txt .xlsx .json .html .png .svg .pdf"
 
 
 def check_destination(
@@ -24,6 +25,15 @@ def check_destination(
     check_choice("output domain", domain, domains.DOMAINS)
     if Path(path).suffix.lower() not in _SUFFIXES:
         raise InputError(f"{path}: the extension chooses the format. Use .npz, .mat or .h5.")
+
+
+def check_extension(path: PathLike, content: str, *fitting: str) -> None:
+    """Refuse to write `content` under the name of another kind of file, which may well exist."""
+    suffix = Path(path).suffix.lower()
+    if suffix in (*_SUFFIXES, *_OTHER_SUFFIXES.split()) and suffix not in fitting:
+        raise InputError(
+            f"{path}: the output is {content}, not a {suffix} file. End its name with {fitting[0]}."
+        )
 
 
 def save_all(

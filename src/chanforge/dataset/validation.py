@@ -138,6 +138,16 @@ def parse_triple(values: Any, option: str, example: str) -> Float[np.ndarray, "3
     return as_vector(numbers, option, 3)
 
 
+def as_station(values: Any, name: str, positions: Any) -> Float[np.ndarray, "3"] | None:
+    """The base station's position. Beside `positions` without heights, it needs none either."""
+    flat = np.shape(positions)[1:] == (2,)
+    if isinstance(values, str):
+        values = parse_numbers(values, name, "0,0" if flat and values.count(",") == 1 else "0,0,25")
+    if flat and values is not None and _numeric(values, name).size == 2:
+        values = np.append(values, 0)
+    return as_vector(values, name, 3)
+
+
 def as_frequency(value: Any) -> float | None:
     hertz = as_vector(value, "carrier_hz", 1)
     if hertz is not None and hertz[0] <= 0:

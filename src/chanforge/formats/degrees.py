@@ -10,22 +10,32 @@ from chanforge.errors import InputError
 
 _WGS84 = 4326
 # In degrees, a site is a speck far from the origin. In metres, even a table-top testbed isn't.
-_SPECK = 0.01
-_SITE_DEGREES = 0.5
+_SPECK = 0.02
+_SITE_DEGREES, _DRIVE_DEGREES = 1, 2
 
 
 def looks_like_degrees(positions: Float[np.ndarray, "users columns"]) -> bool:
-    """Whether the first two columns could be latitude and longitude, in either order."""
+    """Whether the first two columns are likelier latitude and longitude than metres."""
+    spread, distance = _extent(positions)
+    return 0 < spread < min(_SPECK * distance, _SITE_DEGREES)
+
+
+def could_be_degrees(positions: Float[np.ndarray, "users columns"]) -> bool:
+    """As `looks_like_degrees`, but also near (0, 0), where small testbeds in metres lie too."""
+    return 0 < _extent(positions)[0] < _DRIVE_DEGREES
+
+
+def _extent(positions: Float[np.ndarray, "users columns"]) -> tuple[float, float]:
+    """The spread and the distance from the origin, or zeros where degrees are ruled out."""
     ground = positions[:: 1 + len(positions) // 4096, :2]
     ground = ground[np.isfinite(ground).all(1)]
     # Receivers log (0, 0) until they have a fix.
     ground = ground[ground.any(1)]
     if len(ground) < 2 or not ground.any(0).all():
-        return False
+        return 0.0, 0.0
     low, high = np.quantile(ground, (0.05, 0.95), axis=0)
     near, far = np.sort(np.abs(high))
-    spread = (high - low).max()
-    return bool(near <= 90 and far <= 360 and 0 < spread < min(_SPECK * far, _SITE_DEGREES))
+    return (float((high - low).max()), float(far)) if near <= 90 and far <= 360 else (0.0, 0.0)
 
 
 def utm_zone(degrees: Float[np.ndarray, "users columns"]) -> int:

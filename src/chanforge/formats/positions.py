@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 from jaxtyping import Float
@@ -25,10 +26,13 @@ _HEIGHTS = (_COLUMNS["z"], "height|alt|altitude|up", "ele|elev|elevation|h")
 _UNITS = {"m|metres?|meters?": 1.0, "km": 1e3, "cm": 1e-2, "mm": 1e-3, "ft|feet": 0.3048}
 _OWN_NAMES = ("positions", "rx_positions")
 _PLACE = r"pos\w*|loc\w*|coord\w*|xyz?|latlon\w*|lonlat\w*"
-_STATION = "bs|tx|gnb|enb|ap|base|station"
+_STATION = "bs|gnb|enb|ap|base|station"
+# Users receive in the downlink and transmit in the uplink. They are the end that moves.
+_ENDS = ("tx|transmitters?", "rx|receivers?")
 _OTHER = (
     r"ants?|antennas?|elements?|ports?|vel\w*|speed|acc\w*|err\w*|std|orient\w*|rot\w*"
-    r"|angles?"
+    r"|angles?|[aez]o[ad]?s?|do[ad]s?|az|azel|azimuths?|zeniths?|theta|phi|dir|directions?"
+    r"|dopplers?|delays?|toa|si?nr|rs[rs][piq]|powers?|gains?|pathloss"
 )
 
 
@@ -42,21 +46,22 @@ class Positions:
     origin: str
 
 
-def from_table(path: PathLike) -> Positions:
+def from_table(path: PathLike, name: str | None = None) -> Positions:
+    """The positions in a table, from the columns that `name` lists as "X,Y,Z" if it is given."""
     table = read_table(path, _COLUMNS.values())
-    names = table.names or []
-    for roles, units in ((("x", "y"), None), (("latitude", "longitude"), "latlon")):
-        columns = [_column(table, _COLUMNS[role]) for role in roles]
-        if None not in columns:
-            heights = (_column(table, pattern, "deg|degrees|rad") for pattern in _HEIGHTS)
-            height = next((c for c in heights if c is not None and c not in columns), None)
-            return _from_columns(table, [c for c in [*columns, height] if c is not None], units)
-    if len({re.sub(r"\d+$", "", name) for name in names if name}) > 1:
-        raise InputError(
-            f"{path}: the columns are {listing([repr(name) for name in names])}. Name those with "
-            "the positions x, y and z, or latitude, longitude and height."
-        )
-    return _from_bare_table(table)
+    if name:
+        return _from_columns(table, _listed_columns(table, name))
+    downlink = _from_names(table, _ENDS[0])
+    either_end = downlink is None or has_word(downlink.origin, _ENDS[1])
+    uplink = _from_names(table, _ENDS[1]) if either_end else None
+    if uplink and _moves(uplink.values):
+        if downlink and _moves(downlink.values):
+            raise InputError(
+                f"{path}: the positions could be {downlink.origin} or {uplink.origin}. "
+                "Choose with --positions-name X,Y,Z."
+            )
+        return uplink
+    return downlink or _from_bare_table(table)
 
 
 def from_variables(
@@ -95,16 +100,46 @@ def candidate_counts(variables: Sequence[Variable]) -> set[int]:
     return {count for variable in possible for count in _user_counts(variable)}
 
 
-def _column(table: Table, pattern: str, unless: str = "") -> int | None:
-    return table.find(pattern, unless=f"{_STATION}|{_OTHER}|{unless}")
+def _moves(values: np.ndarray) -> bool:
+    known = values[np.isfinite(values).all(1)]
+    return bool((known != known[:1]).any())
 
 
-def _from_columns(table: Table, columns: list[int], units: str | None) -> Positions:
+def _listed_columns(table: Table, listed: str) -> list[int]:
+    names = [name.lower() for name in table.names or []]
+    wanted = [name.strip() for name in listed.lower().split(",")]
+    if len(wanted) not in (2, 3) or not set(wanted) <= set(names):
+        raise InputError(
+            f"{table.path}: --positions-name is {listed!r}. Give two or three of the table's "
+            f"column names, as X,Y,Z; it has {listing(table.names or [])}."
+        )
+    return [names.index(name) for name in wanted]
+
+
+def _from_names(table: Table, station: str) -> Positions | None:
+    def find(pattern: str, unless: str = "") -> int | None:
+        return table.find(pattern, unless=f"{station}|{_STATION}|{_OTHER}|{unless}")
+
+    for roles in (("x", "y"), ("latitude", "longitude")):
+        columns = [find(_COLUMNS[role]) for role in roles]
+        if None not in columns:
+            heights = (find(pattern, "deg|degrees|rad") for pattern in _HEIGHTS)
+            height = next((c for c in heights if c is not None and c not in columns), None)
+            return _from_columns(table, [c for c in [*columns, height] if c is not None])
+    return None
+
+
+def _from_columns(table: Table, columns: list[int]) -> Positions:
     names = [(table.names or [])[column] for column in columns]
     values = table.numbers(columns)
+    orders = {"latlon": _COLUMNS["latitude"], "lonlat": _COLUMNS["longitude"]}
+    planar = has_word(names[0], _COLUMNS["x"])
+    units = next(
+        (u for u, first in orders.items() if has_word(names[0], first) and not planar), None
+    )
     for index, name in enumerate(names):
         scale = next((s for unit, s in _UNITS.items() if has_word(name, unit)), None)
-        if scale is not None and (units != "latlon" or index == 2):
+        if scale is not None and (units not in orders or index == 2):
             values[:, index] *= scale
             units = units or ("metres" if index < 2 else None)
     if len(columns) == 3 and table.is_empty(columns[2]):
@@ -114,11 +149,16 @@ def _from_columns(table: Table, columns: list[int], units: str | None) -> Positi
 
 def _from_bare_table(table: Table) -> Positions:
     names = table.names or ["?"] * table.width
-    columns = [c for c in range(table.width) if names[c] and not table.is_empty(c)]
-    if len(columns) == 4 and table.counts_rows(columns[0]):
-        columns = columns[1:]
+    if len({re.sub(r"\d+$", "", name) for name in names if name}) > 1:
+        raise InputError(
+            f"{table.path}: the columns are {listing([repr(name) for name in names])}. Name those "
+            "with the positions x, y and z, or latitude, longitude and height."
+        )
+    filled = [c for c in range(table.width) if names[c] and not table.is_empty(c)]
+    columns = table.without_row_numbers(filled) if len(filled) > 2 else filled
     if len(columns) in (2, 3):
-        return Positions(table.numbers(columns), None, f"{len(columns)} unnamed columns")
+        after = "" if columns == filled else " after the row numbers"
+        return Positions(table.numbers(columns), None, f"{len(columns)} unnamed columns{after}")
     # Up to six columns could be three numbers that were split at their decimal commas.
     if len(table) in (2, 3) and len(columns) > 6:
         return Positions(table.numbers(columns).T, None, f"{len(table)} unnamed rows")
@@ -129,44 +169,70 @@ def _from_bare_table(table: Table) -> Positions:
 
 
 def _choose(variables: Sequence[Variable], counts: Sequence[int]) -> list[Variable]:
-    real = [v for v in variables if v.dtype.kind in "iuf" and v.size]
-    for own in _OWN_NAMES:
-        if found := [v for v in variables if v.key == own and v.size and not v.problem]:
-            return _single(found)
-    matrices = [v for v in real if _user_counts(v) and not has_word(v.label, _OTHER)]
-    fitting = [v for v in matrices if not counts or set(_user_counts(v)) & set(counts) - {1}]
-    users = [v for v in fitting if not has_word(v.label, _STATION)]
-    if found := [v for v in users if has_word(v.label, _PLACE)]:
-        return _single(found)
-    if vectors := _vectors(real):
-        return vectors
-    # A variable that is called a position and has another length is a mistake to report.
-    miscounted = [
-        v for v in matrices if has_word(v.label, _PLACE) and not has_word(v.label, _STATION)
+    """One matrix, or a vector for each coordinate."""
+    possible = [v for v in variables if v.size and not has_word(v.label, _OTHER)]
+    downlink = _likeliest(possible, counts, f"{_ENDS[0]}|{_STATION}")
+    others = _likeliest(possible, counts, f"{_ENDS[1]}|{_STATION}")
+    uplink = [
+        choice
+        for choice in others or _likeliest(possible, counts, _ENDS[1])
+        if choice not in downlink
+        and (not counts or max(choice[0].shape) in counts)
+        and max(choice[0].shape) > 3
+        and _choice_moves(choice)
     ]
-    return _single(miscounted or users or [v for v in fitting if max(v.shape) > 3])
-
-
-def _single(found: list[Variable]) -> list[Variable]:
+    moving = [choice for choice in downlink if uplink and _choice_moves(choice)]
+    # Where both ends move, either may be the users. Another length means stations or antennas.
+    received = [choice[0].shape for choice in moving if has_word(choice[0].label, _ENDS[1])]
+    sent = [c for c in uplink if has_word(c[0].label, _ENDS[0]) and c[0].shape in received]
+    found = moving + sent or uplink or downlink
     if len(found) > 1:
+        shown = [f"{','.join(v.name for v in choice)} {choice[0].shape}" for choice in found]
         raise InputError(
-            f"the positions could be {listing(found, 'or')}. Choose with --positions-name NAME."
+            f"the positions could be {listing(shown, 'or')}. Choose with --positions-name NAME."
         )
-    return found
+    return found[0] if found else []
 
 
-def _vectors(variables: list[Variable]) -> list[Variable]:
-    """Variables named like the columns of a table."""
-    vectors = [v for v in variables if 1 < v.size == max(v.shape)]
+def _likeliest(
+    variables: Sequence[Variable], counts: Sequence[int], station: str
+) -> list[list[Variable]]:
+    variables = [v for v in variables if not has_word(v.label, station) and not v.problem]
+    for own in _OWN_NAMES:
+        if found := [[v] for v in variables if v.key == own]:
+            return found
+    matrices = [v for v in variables if _user_counts(v)]
+    fitting = [v for v in matrices if not counts or set(_user_counts(v)) & set(counts) - {1}]
+    return (
+        [[v] for v in fitting if has_word(v.label, _PLACE)]
+        or _vectors(variables)
+        # A variable that is called a position and has another length is a mistake to report.
+        or [[v] for v in matrices if has_word(v.label, _PLACE)]
+        or [[v] for v in fitting]
+    )
+
+
+def _choice_moves(choice: list[Variable]) -> bool:
+    if len(choice) > 1:
+        return any(_moves(vector.read().reshape(-1, 1)) for vector in choice)
+    if not _user_counts(choice[0]):
+        return False
+    values = choice[0].read().reshape(_matrix_shape(choice[0]))
+    return _moves(values if values.shape[1] in (2, 3) else values.T)
+
+
+def _vectors(variables: list[Variable]) -> list[list[Variable]]:
+    """Sets of variables named like the columns of a table."""
+    vectors = [v for v in variables if v.dtype.kind in "iuf" and 1 < v.size == max(v.shape)]
 
     def find(pattern: str) -> list[Variable]:
-        unless = f"{_STATION}|{_OTHER}"
-        return [v for v in vectors if has_word(v.label, pattern) and not has_word(v.label, unless)]
+        return [v for v in vectors if has_word(v.label, pattern)]
 
+    heights = find("|".join(_HEIGHTS[:2]))
     for roles in (("x", "y"), ("latitude", "longitude")):
         first, second = (find(_COLUMNS[role]) for role in roles)
         if first and second:
-            return _single(first) + _single(second) + _single(find("|".join(_HEIGHTS[:2])))
+            return [list(c) for c in product(first, second, *([heights] if heights else []))]
     return []
 
 

@@ -23,6 +23,7 @@ _SAMPLE_ROWS = 200
 _COMMENT_MARKS = ("#", "%")
 # What pandas writes above the columns of a plain array.
 _PANDAS_HEADERS = (["0", "1"], ["0", "1", "2"], ["", "0", "1"], ["", "0", "1", "2"])
+_WORD = re.compile(r"\s*[^\W\d_]{2}")
 _SUMMARY = re.compile(r"\s*(grand )?(totals?|sum|mean|average):?\s*", re.IGNORECASE)
 
 # A line's number, counting from 1, and its cells.
@@ -54,10 +55,27 @@ class Table:
     def is_empty(self, column: int) -> bool:
         return self._clean_values is None and not any(self.cells(column))
 
-    def counts_rows(self, column: int) -> bool:
-        """Whether `column` numbers the rows, from 0 or from 1."""
-        counts = ([str(start + row) for row in range(len(self))] for start in (0, 1))
-        return self.cells(column) in counts
+    def without_row_numbers(self, columns: list[int]) -> list[int]:
+        """Unnamed `columns` of coordinates, less a first one that numbers the rows."""
+        if not 2 <= len(columns) <= 4:
+            return columns
+        values = self.numbers(columns)
+        start = values[0, 0]
+        if start % 1 or (np.diff(values[:, 0]) != 1).any():
+            return columns
+        if len(columns) == 4:
+            return columns[1:] if start in (0, 1) else columns
+        # Points a metre apart on a line count up too, but then little else changes.
+        changing = (values[:, 1:] != values[0, 1:]).any(0).sum()
+        if changing == 2 and len(values) > 2:
+            return columns[1:]
+        if changing:
+            names = ["x", "y", "z"][: len(columns)]
+            raise InputError(
+                f"{self.path}: the first column could number the rows or be a coordinate. Add a "
+                f"first line that says which: {','.join(['id', *names[:-1]])} or {','.join(names)}."
+            )
+        return columns
 
     def find(self, pattern: str, unless: str = "") -> int | None:
         """The column that has a word matching `pattern` in its name, and none matching `unless`."""
@@ -134,8 +152,11 @@ class Table:
         return rows
 
 
-def read_table(path: PathLike, known_names: Collection[str]) -> Table:
-    """The table in a text file. A row that has two of the `known_names` patterns is its header."""
+def read_table(path: PathLike, known_names: Collection[str], one_number: bool = False) -> Table:
+    """The table in a text file. A row that has two of the `known_names` patterns is its header.
+
+    Rows have two numbers or more, unless `one_number` allows fewer under a header.
+    """
     path = check_input(path)
     if path.stat().st_size > MAX_TABLE_BYTES:
         raise InputError(f"{path}: a text table may have up to 1 GiB. Save it as .npy instead.")
@@ -145,9 +166,14 @@ def read_table(path: PathLike, known_names: Collection[str]) -> Table:
             raise InputError("this is not a UTF-8 text table. Save it as CSV (UTF-8).")
         lines = text.split("\n")
         samples = {d: list(islice(_split(lines, d), _SAMPLE_ROWS)) for d in "\t;|, "}
-        delimiter = _find_delimiter(samples, known_names)
-    rows = samples[delimiter]
-    names, header, start = _find_header([row for _, row in rows], known_names)
+        if one_number and (narrow := _find_narrow_header(samples, known_names)):
+            delimiter, header = narrow
+            rows, start = samples[delimiter], header + 1
+            names: list[str] | None = [name.strip() for name in rows[header][1]]
+        else:
+            delimiter = _find_delimiter(samples, known_names)
+            rows = samples[delimiter]
+            names, header, start = _find_header([row for _, row in rows], known_names)
     above = rows[start - 1][0] if start else 0
     header_line = lines[rows[header][0] - 1] if names else ""
     width = len(names or rows[start][1])
@@ -159,6 +185,23 @@ def _split(lines: list[str], delimiter: str) -> Iterator[Row]:
     spaced = (line.replace("\t", " ").strip() for line in lines) if delimiter == " " else lines
     reader = csv.reader(spaced, delimiter=delimiter, skipinitialspace=True)
     return ((reader.line_num, row) for row in reader if "".join(row).strip())
+
+
+def _find_narrow_header(
+    samples: dict[str, list[Row]], known_names: Collection[str]
+) -> tuple[str, int] | None:
+    """The delimiter and the header's index, for a table with only one number in each row."""
+    for delimiter, rows in samples.items():
+        single = [_count_numbers(row) == 1 for _, row in rows]
+        for index, (_, row) in enumerate(rows[:-1]):
+            if (
+                (single[index + 1] or len(row) == len(rows[index + 1][1]) > 1)
+                and 2 * sum(single[index + 1 :]) >= len(rows) - index
+                and not re.search(r"[\t;|,]", "".join(row))
+                and any(has_word(c, p) and len(words(c)) < 3 for c in row for p in known_names)
+            ):
+                return delimiter, index
+    return None
 
 
 def _find_delimiter(samples: dict[str, list[Row]], known_names: Collection[str]) -> str:
@@ -185,11 +228,16 @@ def _find_header(
     data = [index for index, row in enumerate(rows) if _is_data(row)]
     headers = [index for index in range(data[-1]) if _is_header(rows[index], known_names)]
     if not headers:
-        first = data[0]
-        if rows[first] in _PANDAS_HEADERS and data[1:] and "." in "".join(rows[data[1]]):
+        worded = [bool(_WORD.match(row[0])) and not _count_numbers(row[:1]) for row in rows]
+        # A title may hold numbers too, but starts with a word where the rows below have none.
+        first = next(index for index in data if worded[index] <= worded[data[len(data) // 2]])
+        by_pandas = rows[first] in _PANDAS_HEADERS and first != data[-1]
+        if by_pandas:
+            _check_pandas_header(rows[first], rows[first + 1 :])
             first += 1
         above = rows[first - 1] if first else []
         named = len(above) == len(rows[first]) and all(above[1:]) and not _is_comment(above)
+        named &= by_pandas or not _is_data(above)
         return [name.strip() for name in above] if named else None, first - 1, first
     first = next(index for index in data if index > headers[0])
     header = max(index for index in headers if index < first)
@@ -204,19 +252,33 @@ def _find_header(
     return names, header, header + 2
 
 
+def _check_pandas_header(header: list[str], rows: list[list[str]]) -> None:
+    """Whole numbers are no point of a table that writes its points with decimals."""
+    if header[0] and not any(all("." in cell or "," in cell for cell in row) for row in rows):
+        raise InputError(
+            f"the row {','.join(header)} could be a point, or the header that pandas writes. Put "
+            f"{','.join('xyz'[: len(header)])} above it if it is a point, and in its place if not."
+        )
+
+
 def _is_header(row: list[str], known_names: Collection[str]) -> bool:
     known = sum(any(has_word(cell, pattern) for pattern in known_names) for cell in row)
     return known >= 2 and not _is_data(row)
 
 
 def _is_data(row: list[str]) -> bool:
+    return _count_numbers(row) >= 2
+
+
+def _count_numbers(row: list[str]) -> int:
     cells = (plain(cell) for cell in row)
-    return sum(is_number(cell) or (len(cell) > 1 and is_missing(cell)) for cell in cells) >= 2
+    return sum(is_number(cell) or (len(cell) > 1 and is_missing(cell)) for cell in cells)
 
 
 def _is_comment(row: list[str]) -> bool:
     # "#3" may name a point and "#N/A" is a cell, so a row of data needs a space after its mark.
-    return row[0].startswith(_COMMENT_MARKS) and (row[0][1:2] in " " or not _is_data(row))
+    marked = row[0].startswith(_COMMENT_MARKS) and not is_missing(row[0])
+    return marked and (row[0][1:2] in " " or not _is_data(row))
 
 
 def _is_footer(row: list[str]) -> bool:
