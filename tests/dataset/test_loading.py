@@ -116,7 +116,8 @@ def test_two_antennas_are_not_taken_for_real_and_imaginary_parts(opened, channel
         opened({"H": real, "p": positions})
     assert_holds(opened({"H": real, "p": positions}, rx=2), real.astype("c8"), positions)
     wide = channels.real.reshape(40, 2, 4, 4)
-    assert_holds(opened({"channels": wide, "p": positions}), wide.astype("c8"), positions)
+    with pytest.raises(InputError, match="users,rx,tx,subcarriers or --axes users,complex,rx,tx"):
+        opened({"channels": wide, "p": positions})
     parts = np.stack([real, channels.imag[:, :2]], -1)
     assert_holds(opened({"channels": parts, "p": positions}), channels[:, :2], positions)
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from chanforge.cli.generate import ChannelsOut, Ring
+from chanforge.cli.generate import ChannelsOut, PositionsName, PositionUnits, Ring
 from chanforge.cli.options import parse_numbers
 
 logger = logging.getLogger(__name__)
@@ -56,6 +56,8 @@ def simulate(
     step: Annotated[
         float | None, _option(_CEILING, "WAVELENGTHS", "Between measurements. Default: 0.2.")
     ] = None,
+    positions_name: PositionsName = None,
+    position_units: PositionUnits = None,
 ) -> None:
     """Write the true channels of a built-in site."""
     from chanforge.dataset.files import load_positions
@@ -65,7 +67,7 @@ def simulate(
     check_destination(out, [at, bs_ports])
     channel_set = run(
         count,
-        at=None if at is None else load_positions(at),
+        at=None if at is None else load_positions(at, None, position_units, positions_name),
         ring=None if ring is None else parse_numbers(ring, "--ring", "100,200"),
         site=site,
         seed=seed,

@@ -161,8 +161,8 @@ def _complex_axes(
     if len(shape) < 4:
         return [None] if hints.standard else [None, *pairs]
     if hints.standard and len(shape) == 4 and users == 0:
-        # These names fix rx and tx, which leaves the last axis.
-        return [3 if 3 in pairs else None]
+        # These names fix rx and tx, but people also save two planes under them.
+        return [3] if 3 in pairs else [None, *pairs]
     return pairs
 
 

@@ -83,7 +83,7 @@ def with_port_gains(
 
 def _sizes(power: Float[np.ndarray, "users ports"]) -> Complex[np.ndarray, " ports"]:
     """Each live port's amplitude, held equal unless they differ by more than fading explains."""
-    live = power.any(0)
+    live = power.sum(0) > 0
     relative = power[:, live] / power[:, live].mean()
     excess = relative.mean(0) - 1
     by_chance = relative.var(0).mean() / len(power)
