@@ -126,3 +126,10 @@ def test_a_mistake_gets_a_message_before_any_training(arguments, message, files,
     assert result.status == 2
     assert message in result.err
     assert "Training for" not in result.err
+
+
+def test_layout_options_describe_the_users_own_file_and_not_ours(files, cli):
+    np.save("raw.npy", load("test.npz").channels.T)
+    command = "task", "beam-prediction", "--train", "train.npz", "--steps", 1, "--json"
+    raw = cli(*command, "--test", "raw.npy", "--axes", "tx,rx,users")
+    assert json.loads(raw.out) == json.loads(cli(*command, "--test", "test.npz").out)

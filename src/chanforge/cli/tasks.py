@@ -173,7 +173,7 @@ def _run(
     seed: int,
     device: str | None,
 ) -> None:
-    from chanforge.dataset.files import load
+    from chanforge.dataset.files import load_all
     from chanforge.reporting.terminal import numbers_text
 
     if (train is None) == (saved is None):
@@ -184,16 +184,13 @@ def _run(
         raise InputError(f"--{option} applies to training. Leave it out with --model.")
     if out is not None:
         check_output(out, [train, test, settings.get("codebook"), reading.get("positions")])
-    # No task reads positions, and one table of them can't fit both files.
-    reading = {name: value for name, value in reading.items() if name != "positions"}
-    tested = load(test, **reading)
+    tested, trained = load_all([test, train], **reading)
 
     from chanforge.tasks.training import TASKS, train_task
 
     if saved is not None:
         figures = TASKS[task].load(saved, device=device).score(tested, seed=seed)
-    elif train is not None:
-        trained = load(train, **reading)
+    else:
         model, figures = train_task(task, trained, tested, seed=seed, device=device, **settings)
         if out is not None:
             model.save(out)

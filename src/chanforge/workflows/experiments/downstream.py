@@ -4,6 +4,7 @@ The study's measured users are the pool. It gives the reference, and its first u
 measurements.
 """
 
+import logging
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
@@ -19,6 +20,8 @@ from chanforge.workflows.experiments.description import Experiment, Outcome
 from chanforge.workflows.experiments.splits import Split
 from chanforge.workflows.experiments.study import Study
 from chanforge.workflows.quiet import quiet_generators
+
+logger = logging.getLogger(__name__)
 
 MEASURED, POOL = "measured alone", "whole pool"
 # The paper's generators lose the path loss, so it sets their channels to one norm.
@@ -72,6 +75,9 @@ def alignment_curves(study: Study, experiment: Experiment) -> Outcome:
             for name, line in lines.items():
                 numbers[name].setdefault(features, {"probes": list(probes)})[figure] = line
         columns.append(column)
+    logger.info(f"Single figures are for {features} features and {probes[-1]} probes.")
+    for name, line in runs.items():
+        numbers[name] |= {figure: line[-1][figure] for figure in references["mrt_mrc"]}
     rows = [list(row) for row in zip(*columns, strict=True)]
     return Outcome(numbers | references, curves(rows, "Probing beam pairs", probes))
 
