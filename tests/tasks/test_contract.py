@@ -114,7 +114,7 @@ def test_the_command_trains_saves_and_scores_again(task, files, cli):
         ("compression --train train.npz --steps 0", "steps must be"),
         ("alignment --train train.npz --probes 1", "at least 2 probes"),
         ("alignment --train train.npz --features log", "scale-free, linear"),
-        ("alignment --train train.npz --bs-side up", "Give tx or rx"),
+        ("alignment --train train.npz --bs-side up", "tx, rx"),
         ("beam-prediction --train train.npz --set-b 17", "from 2 to 16"),
         ("beam-prediction --train train.npz --set-b 1,1", "each once"),
         ("beam-prediction --train train.npz --set-b few", "Give a count"),
