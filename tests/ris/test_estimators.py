@@ -100,7 +100,7 @@ def test_guidance_mixes_the_conditional_and_unconditional_predictions(fitted, si
 def test_partial_observations_from_several_files_teach_nearly_as_much(
     fitted, simulate, monkeypatch
 ):
-    monkeypatch.setattr(METHODS["bayes"], "steps", 30)
+    monkeypatch.setattr(METHODS["bayes"], "steps", 15)
     files = [simulate(200, snr=20, seed=seed).without_channels() for seed in (2, 3)]
     cases = simulate(100)
     assert error(ris.fit(files), cases) < error(fitted("bayes"), cases) + 1

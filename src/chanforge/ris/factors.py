@@ -107,11 +107,15 @@ def learn_priors(training: Evidence, sweeps: int, random: torch.Generator) -> Pr
     """Stochastic EM: a sweep of one chain for each case, then the moments of what they drew.
 
     Full channels don't reveal the links either, so they are treated like any observation.
+    Large or partial cases get twice `sweeps`.
     """
     priors = _first_guess(training)
     entries = training.observed[0].numel()
     if len(training) > (most := min(_MOST_CASES, max(_FEWEST_CASES, _MOST_ENTRIES // entries))):
         training = training[torch.linspace(0, len(training) - 1, most).long()]
+    if entries > _LEARNING_ENTRIES or not training.seen.all():
+        # Either way the draws echo the priors more, and EM needs longer.
+        sweeps *= 2
     size = max(1, _BLOCK_ENTRIES // entries)
     blocks = [training[start : start + size] for start in range(0, len(training), size)]
     # At a higher SNR the chains would hardly move. The added noise is modelled, and biases nothing.
