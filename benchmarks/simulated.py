@@ -15,23 +15,27 @@ import chanforge
 from chanforge.radio.arrays import AntennaArray
 
 LINE = AntennaArray.uniform((32,))
+DUAL = AntennaArray(LINE.coordinates.repeat(2, 0), np.tile([0, 1], 32))
 SHUFFLE = np.random.default_rng(0).permutation(32)
 GAP = np.outer(np.arange(32) >= 16, [0, 1.3, 0])
 
 
-def array_case(row=slice(None), **site):
-    """`row` selects the ports that are scored, in order."""
+def array_case(row=slice(None), alone=False, **site):
+    """`row` selects the ports that are scored, in order. If `alone`, the fit sees only those."""
+
+    def in_row(channel_set):
+        channels = channel_set.channels[:, :, row]
+        return replace(channel_set, channels=channels, tx_shape=site.get("tx", ()))
 
     def run(seed):
         measured = replace(chanforge.simulate(100, seed=seed, **site), bs_position=None)
         real = chanforge.simulate(2000, seed=seed, users_seed=1, **site)
-        model = chanforge.fit(measured, seed=seed, bs_ports=site.get("bs_ports"))
-        generated = model.sample(at=real.positions, seed=seed)
-        scored = (
-            replace(each, channels=each.channels[:, :, row], tx_shape=site.get("tx", ()))
-            for each in (generated, real)
-        )
-        figures = chanforge.evaluate(*scored).figures
+        if alone:
+            generated = chanforge.fit(in_row(measured), seed=seed).sample(at=real, seed=seed)
+        else:
+            model = chanforge.fit(measured, seed=seed, bs_ports=site.get("bs_ports"))
+            generated = in_row(model.sample(at=real, seed=seed))
+        figures = chanforge.evaluate(generated, in_row(real)).figures
         return {name: figures[name] for name in ("peak_exact", "peak_within_2", "detector_auc")}
 
     return run
@@ -79,9 +83,8 @@ CASES = {
     "spacing-0.6": array_case(spacing=0.6),
     "spacing-0.8": array_case(spacing=0.8),
     "tilted": array_case(bearing=35, tilt=15, roll=20),
-    "dual-polarised": array_case(
-        slice(0, None, 2), bs_ports=AntennaArray(LINE.coordinates.repeat(2, 0), np.tile([0, 1], 32))
-    ),
+    "dual-polarised": array_case(slice(0, None, 2), bs_ports=DUAL),
+    "one-of-two-polarisations": array_case(slice(0, None, 2), alone=True, bs_ports=DUAL),
     "two-panels": array_case(bs_ports=AntennaArray(LINE.coordinates + GAP, LINE.polarisations)),
     "shuffled-ports": array_case(
         SHUFFLE.argsort(), bs_ports=AntennaArray(LINE.coordinates[SHUFFLE], LINE.polarisations)
