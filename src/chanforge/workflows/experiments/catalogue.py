@@ -34,9 +34,10 @@ _COMPRESSION_SIZES = {
         tested=2000,
         settings=_QUICK_AUGMENTERS,
         task={
-            "measurements": (100, 500),
-            "augmented": 5000,
-            "settings": {"steps": 1500, "batch": 64},
+            "measurements": (100, 500, 2000),
+            "augmented": 10_000,
+            # Much shorter runs leave CRNet near 0 dB, whatever it is trained on.
+            "settings": {"steps": 8000},
         },
     ),
     "paper": Size(
