@@ -44,9 +44,11 @@ def test_a_count_is_spread_evenly_over_the_covered_area(model):
     )
 
 
-def test_no_user_is_placed_much_closer_to_the_mast_than_was_measured(model):
-    distances = np.linalg.norm((model.sample(6000).positions - STATION)[:, :2], axis=1)
-    assert distances.min() == pytest.approx(np.hypot(5, 5), rel=0.06)
+@pytest.mark.parametrize(("users", "gap", "closest"), [(2000, 10, (8, 10)), (40, 0, (0, 3))])
+def test_users_keep_clear_of_the_mast_only_where_the_measurements_prove_a_gap(users, gap, closest):
+    model = chanforge.fit(chanforge.simulate(users, ring=(gap, 60), tx=(2,), rx=(1,)), "nearest")
+    distances = np.linalg.norm(model.sample(6000).positions[:, :2], axis=1)
+    assert closest[0] <= distances.min() < closest[1] + 0.5
 
 
 def test_a_ring_goes_by_horizontal_distance_and_keeps_to_coverage(model):
@@ -184,7 +186,13 @@ def test_what_cannot_be_learned_is_refused(measured):
             chanforge.fit(users, **{"method": "cddim"} | arguments)
 
 
+def test_a_model_of_something_else_is_refused(tmp_path):
+    write_model(tmp_path / "crnet.safetensors", State({"task": "compression"}))
+    with pytest.raises(InputError, match="not a model of a site"):
+        chanforge.load_model(tmp_path / "crnet.safetensors")
+
+
 def test_a_model_of_an_unknown_method_is_refused(tmp_path):
-    write_model(tmp_path / "new.safetensors", State({"method": "later"}))
+    write_model(tmp_path / "new.safetensors", State({"method": "later", "generator": {}}))
     with pytest.raises(InputError, match=r"new\.safetensors: this release has no method 'later'"):
         chanforge.load_model(tmp_path / "new.safetensors")

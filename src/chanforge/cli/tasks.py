@@ -174,6 +174,7 @@ def _run(
     device: str | None,
 ) -> None:
     from chanforge.dataset.files import load_all
+    from chanforge.dataset.saving import check_extension
     from chanforge.reporting.terminal import numbers_text
 
     if (train is None) == (saved is None):
@@ -183,6 +184,7 @@ def _run(
         option = given[0].replace("_", "-")
         raise InputError(f"--{option} applies to training. Leave it out with --model.")
     if out is not None:
+        check_extension(out, "a model", ".safetensors")
         check_output(out, [train, test, settings.get("codebook"), reading.get("positions")])
     tested, trained = load_all([test, train], **reading)
 

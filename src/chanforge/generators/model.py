@@ -242,6 +242,8 @@ def load_model(path: PathLike, *, device: str | None = None) -> Model:
     torch_device = choose_device(device)
     state = read_model(path)
     method = state.settings.get("method")
+    if "generator" not in state.settings:
+        raise InputError(f"{path}: this is not a model of a site. Make one with `chanforge fit`.")
     if method not in METHODS:
         raise InputError(f"{path}: this release has no method {method!r}. Upgrade chanforge.")
     generator = METHODS[method].load().restore(state.part("generator"), torch_device)

@@ -50,8 +50,10 @@ class Placement:
         if mast is None:
             return cls(measured, generator)
         # The gap round a mast is often too small to show in the region, and gain soars inside it.
-        closest = float(horizontal_distances(measured.positions, mast).min())
-        return cls(measured, generator, mast, 0.95 * closest)
+        # Chance leaves a gap too: up to three times the area of one user, 19 times in 20.
+        squares = np.sort(horizontal_distances(measured.positions, mast))[:10] ** 2
+        proven = squares[0] - 3 * np.diff(squares).mean()
+        return cls(measured, generator, mast, 0.95 * float(np.sqrt(max(0.0, proven))))
 
     def first(self, count: int, key: tuple[int, ...]) -> Float[np.ndarray, "count 3"]:
         blocks, missing = [], count
