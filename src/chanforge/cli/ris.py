@@ -87,7 +87,10 @@ def fit(
     device: Device = None,
 ) -> None:
     """Learn an estimator. One model serves every SNR, mask and scale."""
+    from chanforge.dataset.saving import check_extension
+
     check_output(out, train)
+    check_extension(out, "a model", ".safetensors")
     from chanforge import ris
 
     sets = [ris.load(path).without_channels() if partial else ris.load(path) for path in train]

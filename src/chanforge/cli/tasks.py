@@ -184,8 +184,8 @@ def _run(
         option = given[0].replace("_", "-")
         raise InputError(f"--{option} applies to training. Leave it out with --model.")
     if out is not None:
-        check_extension(out, "a model", ".safetensors")
         check_output(out, [train, test, settings.get("codebook"), reading.get("positions")])
+        check_extension(out, "a model", ".safetensors")
     tested, trained = load_all([test, train], **reading)
 
     from chanforge.tasks.training import TASKS, train_task
