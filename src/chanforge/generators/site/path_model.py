@@ -49,7 +49,8 @@ class PathModel:
             (_POSITION_VIEWS, *drafts.positions.shape)
         )
         views = [
-            model._features(p) for p in drafts.positions + blur * model.spacing * [1.5, 1.5, 0]
+            model._features(p, drafts.geometry.direct(drafts.link, p))
+            for p in drafts.positions + blur * model.spacing * [1.5, 1.5, 0]
         ]
         paths = drafts.paths[:, : drafts.resolved]
         given = Given(paths.live, model.doubts, drafts.direct, torch.stack(views, 1))
@@ -75,7 +76,7 @@ class PathModel:
         facing_as = any_row(len(drafts.positions), noise.uniform(len(donors)))
         draft = drafts.at(positions, direct, donors, facing_as)
         given = Given(
-            draft.live[:, :resolved], self.doubts[donors], direct, self._features(positions)
+            draft.live[:, :resolved], self.doubts[donors], direct, self._features(positions, direct)
         )
         given, points = given.to(device), _points(draft, direct).to(device)
 
@@ -102,13 +103,13 @@ class PathModel:
         scarcity = min(1.0, 100 / len(self.drafts.positions)) ** 0.3
         return _STRENGTH * scarcity * np.sqrt(walked / self.spacing).clip(0.3, 1.5)
 
-    def _features(self, positions: np.ndarray) -> Float[Tensor, "users features"]:
+    def _features(self, positions: np.ndarray, direct: Tensor) -> Float[Tensor, "users features"]:
         """Place within the measured area, distance, and the direct path's frequencies."""
         centre, extent = self._area
         place = (positions - centre)[:, :2] / extent
         place /= np.maximum(np.linalg.norm(place, axis=1, keepdims=True) / 1.5, 1)
         distance = np.tanh(np.log(self.drafts.geometry.distances(positions) / extent))
-        angles = 2 * math.pi * self.drafts.geometry.direct(self.drafts.link, positions)
+        angles = 2 * math.pi * direct
         plain = torch.from_numpy(np.column_stack([place, distance])).float()
         return torch.cat([plain, angles.sin(), angles.cos()], 1)
 
@@ -118,7 +119,7 @@ class PathModel:
         return measured.mean(0), float(np.sqrt(measured.var(0).sum())) or 1.0
 
     def _new_network(self, seed: int) -> PathDenoiser:
-        features = self._features(self.drafts.positions[:1]).shape[1]
+        features = self._features(self.drafts.positions[:1], self.drafts.direct[:1]).shape[1]
         with seeded_weights(seed):
             return PathDenoiser(self.drafts.resolved, self.units, features)
 
