@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from chanforge.tasks.beam_prediction import BeamPredictor as BeamPredictor
     from chanforge.tasks.compression import Compressor as Compressor
     from chanforge.tasks.training import train_task as train_task
+    from chanforge.training.checkpoints import checkpoints as checkpoints
     from chanforge.workflows.augment import augment as augment
     from chanforge.workflows.check import check as check
     from chanforge.workflows.demo import demo as demo
@@ -34,6 +35,7 @@ _HOMES = {
     "Model": "generators.model",
     "augment": "workflows.augment",
     "check": "workflows.check",
+    "checkpoints": "training.checkpoints",
     "demo": "workflows.demo",
     "evaluate": "workflows.evaluate",
     "fit": "generators.model",

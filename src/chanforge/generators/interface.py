@@ -9,6 +9,7 @@ import torch
 from jaxtyping import Bool, Complex, Float
 
 from chanforge.dataset.channel_set import ChannelSet
+from chanforge.generators.pace import Pace
 from chanforge.storage.model_file import State
 from chanforge.training.randomness import RowNoise
 
@@ -66,6 +67,10 @@ class Generator(ABC):
         Without a better way (None), `Model` counts them over a fixed number of seeded draws.
         """
         return None
+
+    def pace(self) -> Pace:
+        """How much `draw` may be given at once. More than one thread needs it to be thread-safe."""
+        return Pace()
 
     def bs_position(self) -> Float[np.ndarray, "3"] | None:
         """Where the method found the base station, if it looked."""

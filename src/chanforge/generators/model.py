@@ -1,14 +1,11 @@
 """A fitted model of a site: what users call, whatever the method."""
 
 import logging
-import math
 from collections.abc import Iterator
-from enum import IntEnum
 from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
 from jaxtyping import Float
 from torch.utils.data import Dataset
 
@@ -16,9 +13,10 @@ from chanforge.checks import checked_seed, whole_number
 from chanforge.dataset.channel_set import ChannelSet
 from chanforge.dataset.diagnosis import stray_positions
 from chanforge.errors import InputError
-from chanforge.formats.limits import check_memory
 from chanforge.generators import checks
+from chanforge.generators.draws import Draws, Purpose, block_rows, check_room, draw, generated
 from chanforge.generators.interface import Generator
+from chanforge.generators.pace import Pace
 from chanforge.generators.placement import Placement
 from chanforge.generators.prediction import FORECAST_DRAWS, Prediction, forecast_from_draws
 from chanforge.generators.registry import DEFAULT_METHOD, METHODS, find_method
@@ -28,20 +26,10 @@ from chanforge.radio.regions import MeasuredRegion
 from chanforge.storage.atomic import PathLike
 from chanforge.storage.model_file import State, read_model, write_model
 from chanforge.training.devices import choose_device
+from chanforge.training.jobs import job
 from chanforge.training.randomness import RowNoise
 
 logger = logging.getLogger(__name__)
-
-BLOCK_ROWS = 2048
-# Large channels come in shorter blocks, so that working memory doesn't grow with them.
-_BLOCK_ENTRIES = 2**21
-
-
-class _Stream(IntEnum):
-    PLACES = 1
-    COVERAGE = 2
-    CHANNELS = 3
-    FORECAST = 4
 
 
 class Model:
@@ -63,9 +51,10 @@ class Model:
         self.generator = generator
         self.channel_shape = channel_shape
         self.description = description
-        self._site = self._generated(self._allocate(0), np.zeros((0, 3)))
+        nobody = np.empty((0, *channel_shape), np.complex64), np.empty((0, 3))
+        self._site = ChannelSet(*nobody, source="generated", **description)
         self.region = MeasuredRegion(measured_positions)
-        self._block_rows = min(BLOCK_ROWS, max(1, _BLOCK_ENTRIES // math.prod(channel_shape)))
+        self._block_rows = block_rows(self._site)
 
     def __repr__(self) -> str:
         shape = "×".join(map(str, self.channel_shape))
@@ -91,37 +80,33 @@ class Model:
                 metres, in place of the measured region.
             seed: the same seed gives the same users.
         """
-        key = (checked_seed(seed),)
+        if count is not None:
+            check_room(self._site, whole_number("The count", count))
+        return self.draws(count, at=at, ring=ring, seed=seed).collect()
+
+    def draws(self, count: Any = None, *, at: Any = None, ring: Any = None, seed: Any = 0) -> Draws:
+        """The users that `sample` would give, placed but not yet generated."""
+        seed = checked_seed(seed)
         if (count is None) == (at is None):
             raise InputError("Give either a count (--count) or positions (--at).")
         if at is not None:
             if ring is not None:
                 raise InputError("A ring (--ring) goes with a count, not with given positions.")
-            positions = self._requested(at)
-            channels = self._allocate(len(positions))
-        else:
-            channels = self._allocate(whole_number("The count", count))
-            positions = self._placement(ring).first(len(channels), (_Stream.PLACES, *key))
-            if ring is not None:
-                self._report_far(positions)
-
-        for index, rows in enumerate(self._blocks(len(positions), self._block_rows, "Generating")):
-            channels[rows] = self._draw(positions[rows], _Stream.CHANNELS, index, *key)
-            if at is not None:
-                noise = RowNoise(_Stream.COVERAGE, index, *key)
-                channels[rows][~self.generator.draw_coverage(positions[rows], noise)] = 0
-        return self._generated(channels, positions)
+            return Draws(self.generator, self._site, self._requested(at), seed, all_reached=False)
+        count = whole_number("The count", count)
+        positions = self._placement(ring).first(count, (Purpose.PLACES, seed))
+        if ring is not None:
+            self._report_far(positions)
+        return Draws(self.generator, self._site, positions, seed, all_reached=True)
 
     def predict(self, at: Any, *, top: Any = 3) -> Prediction:
         """The chance of coverage, the expected gain and the `top` likeliest transmit beams."""
         top = whole_number("The number of beams", top)
         positions = self._requested(at)
-        parts = []
-        for rows in self._blocks(len(positions), self._block_rows, "Predicting"):
-            block = positions[rows]
-            gain_db, chances = self.generator.forecast(block) or self._count_draws(
-                block, rows.start
-            )
+        parts, starts = [], range(0, len(positions), self._block_rows)
+        for start in starts if len(starts) == 1 else track(starts, "Predicting"):
+            block = positions[start : start + self._block_rows]
+            gain_db, chances = self.generator.forecast(block) or self._count_draws(block, start)
             beams = np.argsort(-chances, axis=1, kind="stable")[:, :top].copy()
             coverage = self.generator.coverage_chance(block)
             parts.append((coverage, gain_db, beams, np.take_along_axis(chances, beams, 1)))
@@ -167,11 +152,10 @@ class Model:
     def _endless_blocks(
         self, placement: Placement, seed: int, key: tuple[int, ...]
     ) -> Iterator[ChannelSet]:
-        for index, covered in enumerate(placement.blocks((_Stream.PLACES, seed, *key))):
+        for index, covered in enumerate(placement.batches((Purpose.PLACES, seed, *key), Pace())):
             for start in range(0, len(covered), self._block_rows):
                 positions = covered[start : start + self._block_rows]
-                channels = self._draw(positions, _Stream.CHANNELS, index, seed, *key, start)
-                yield self._generated(channels, positions)
+                yield self._drawn(positions, Purpose.CHANNELS, index, seed, *key, start)
 
     def _count_draws(
         self, positions: Float[np.ndarray, "users 3"], first_row: int
@@ -179,27 +163,12 @@ class Model:
         parts, step = [], max(1, self._block_rows // FORECAST_DRAWS)
         for start in range(0, len(positions), step):
             repeated = positions[start : start + step].repeat(FORECAST_DRAWS, axis=0)
-            channels = self._draw(repeated, _Stream.FORECAST, first_row + start)
-            parts.append(forecast_from_draws(self._generated(channels, repeated), FORECAST_DRAWS))
+            drawn = self._drawn(repeated, Purpose.FORECAST, first_row + start)
+            parts.append(forecast_from_draws(drawn, FORECAST_DRAWS))
         return tuple(map(np.concatenate, zip(*parts, strict=True)))
 
-    def _draw(self, positions: Float[np.ndarray, "users 3"], *key: int) -> np.ndarray:
-        with torch.no_grad():
-            return np.asarray(self.generator.draw(positions, RowNoise(*key)), np.complex64)
-
-    def _allocate(self, count: int) -> np.ndarray:
-        check_memory(f"{count:,} users", count * (8 * math.prod(self.channel_shape) + 24))
-        return np.empty((count, *self.channel_shape), np.complex64)
-
-    def _generated(self, channels: np.ndarray, positions: np.ndarray) -> ChannelSet:
-        return ChannelSet(
-            channels, positions, synthetic=True, source="generated", **self.description
-        )
-
-    @staticmethod
-    def _blocks(count: int, size: int, activity: str) -> Iterator[slice]:
-        blocks = [slice(start, start + size) for start in range(0, count, size)]
-        return iter(blocks) if len(blocks) == 1 else track(blocks, activity)
+    def _drawn(self, positions: Float[np.ndarray, "users 3"], *key: int) -> ChannelSet:
+        return generated(self._site, draw(self.generator, positions, RowNoise(*key)), positions)
 
 
 def fit(
@@ -208,6 +177,7 @@ def fit(
     *,
     seed: Any = 0,
     device: str | None = None,
+    distributed: bool = True,
     **settings: Any,
 ) -> Model:
     """Learn a site from `measured` channels and their positions.
@@ -217,6 +187,8 @@ def fit(
         method: the default site model, or a published method or baseline (see docs/methods.md).
         seed: the same seed gives the same model on one machine.
         device: "cpu", "cuda" or "cuda:N". By default, CUDA when it is present.
+        distributed: under torchrun, share the training with the other processes, each of which
+            makes the same call and gets the same model.
         settings: the method's own, such as `steps`. None stands for the default.
     """
     chosen = find_method(method)
@@ -230,10 +202,12 @@ def fit(
     measured = _without_strays(measured)
     checks.check_learnable(measured)
 
-    generator = chosen.load().fit(measured, method_settings, seed, torch_device)
+    positions, shape = measured.require_positions().copy(), measured.channels.shape[1:]
+    data = measured.channels, positions, measured.description()
+    with job(method, method_settings, seed, data, distributed=distributed):
+        generator = chosen.load().fit(measured, method_settings, seed, torch_device)
     for finding in generator.findings():
         logger.info(finding)
-    positions, shape = measured.require_positions().copy(), measured.channels.shape[1:]
     return Model(method, generator, positions, shape, measured.description())
 
 
@@ -252,12 +226,10 @@ def load_model(path: PathLike, *, device: str | None = None) -> Model:
 
 
 def _without_generated_rows(measured: ChannelSet) -> ChannelSet:
-    generated = int(measured.synthetic.sum())
-    if not 0 < generated < len(measured):
+    count = int(measured.synthetic.sum())
+    if not 0 < count < len(measured):
         return measured
-    logger.info(
-        f"{measured.source}: learning from the measured rows, not the {generated:,} generated."
-    )
+    logger.info(f"{measured.source}: learning from the measured rows, not the {count:,} generated.")
     return measured[~measured.synthetic]
 
 

@@ -1,23 +1,27 @@
 """Where generated users stand: evenly over the part of a region that has a path."""
 
+import math
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import count as count_up
+from functools import partial
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
 from chanforge.errors import InputError
+from chanforge.formats.limits import check_memory
 from chanforge.generators import checks
 from chanforge.generators.interface import Generator
+from chanforge.generators.pace import Pace
 from chanforge.radio.regions import (
     UNIFORMS_PER_POSITION,
     MeasuredRegion,
     Ring,
     horizontal_distances,
 )
-from chanforge.training.randomness import RowNoise
+from chanforge.training.randomness import JoinedNoise, RowNoise
 
 _CANDIDATES = 2048
 # Blocks of candidates in a row, none with a path, after which a region counts as dead.
@@ -56,27 +60,32 @@ class Placement:
         return cls(measured, generator, mast, 0.95 * float(np.sqrt(max(0.0, proven))))
 
     def first(self, count: int, key: tuple[int, ...]) -> Float[np.ndarray, "count 3"]:
-        blocks, missing = [], count
-        for block in self.blocks(key):
-            blocks.append(block[:missing])
-            if (missing := missing - len(block)) <= 0:
+        check_memory(f"The positions of {count:,} users", 24 * count)
+        positions, filled = np.empty((count, 3)), 0
+        pace = self.generator.pace().within(math.ceil(count / _CANDIDATES))
+        for batch in self.batches(key, pace):
+            positions[filled : filled + len(batch)] = batch[: count - filled]
+            if (filled := filled + len(batch)) >= count:
                 break
-        return np.concatenate(blocks)
+        return positions
 
-    def blocks(self, key: tuple[int, ...]) -> Iterator[np.ndarray]:
-        """Endless blocks of positions, of varying length, which depend on `key` alone."""
+    def batches(self, key: tuple[int, ...], pace: Pace) -> Iterator[np.ndarray]:
+        """Endless positions, which depend on `key` alone, in batches of varying length."""
         barren = 0
-        for index in count_up():
-            noise = RowNoise(*key, index)
-            uniform = noise.uniform(_CANDIDATES, UNIFORMS_PER_POSITION)
-            positions = self.region.draw(uniform.astype(np.float64))
-            kept = self.generator.draw_coverage(positions, noise)
-            if self.mast is not None:
-                kept = kept & (horizontal_distances(positions, self.mast) >= self.clearance)
-            barren = 0 if kept.any() else barren + 1
-            if barren == _BARREN_BLOCKS:
+        for positions in pace.map(partial(self._kept, key), range(sys.maxsize)):
+            barren = 0 if len(positions) else barren + pace.blocks
+            if barren >= _BARREN_BLOCKS:
                 raise InputError(
                     f"The model finds no path at {barren * _CANDIDATES:,} positions tried in this "
                     "region. Choose a ring where users were measured with a path."
                 )
-            yield positions[kept]
+            yield positions
+
+    def _kept(self, key: tuple[int, ...], blocks: range) -> Float[np.ndarray, "kept 3"]:
+        count = _CANDIDATES * len(blocks)
+        noise = JoinedNoise([RowNoise(*key, block) for block in blocks], _CANDIDATES, count)
+        positions = self.region.draw(noise.uniform(count, UNIFORMS_PER_POSITION).astype(np.float64))
+        kept = self.generator.draw_coverage(positions, noise)
+        if self.mast is not None:
+            kept = kept & (horizontal_distances(positions, self.mast) >= self.clearance)
+        return positions[kept]

@@ -26,6 +26,7 @@ from chanforge.ris.system import MOST_ENTRIES
 from chanforge.storage.atomic import PathLike
 from chanforge.storage.model_file import State, read_model, write_model
 from chanforge.training.devices import choose_device
+from chanforge.training.jobs import job
 
 logger = logging.getLogger(__name__)
 
@@ -162,7 +163,8 @@ def fit(
     correlated = elements_are_correlated(evidence)
     if not correlated:
         logger.warning(_UNCORRELATED)
-    estimator = kind.fit(evidence, learn_moments(evidence), steps, seed)
+    with job(method, steps, seed, evidence):
+        estimator = kind.fit(evidence, learn_moments(evidence), steps, seed)
     return Model(method, estimator, sets[0].shape, correlated)
 
 

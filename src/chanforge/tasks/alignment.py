@@ -140,7 +140,7 @@ class Aligner(TaskModel):
                 utility = (1 - share) * utility + share * access
             return -utility
 
-        schedule = TrainingSettings(self.settings.steps, amsgrad=True, **rates)
+        schedule = TrainingSettings(self.settings.steps, amsgrad=True, replayable=True, **rates)
         train(self.network, batch_loss, schedule, seed, "Training the engine")
 
     def _score(self, users: Users, random: torch.Generator) -> Figures:

@@ -101,7 +101,9 @@ class BeamPredictor(TaskModel):
             features = _features(self._with_error(measured[rows], random))
             return nn.functional.cross_entropy(self.network(features), best[rows])
 
-        schedule = TrainingSettings(self.settings.steps, learning_rate=3e-3, weight_decay=0.1)
+        schedule = TrainingSettings(
+            self.settings.steps, learning_rate=3e-3, weight_decay=0.1, replayable=True
+        )
         train(self.network, batch_loss, schedule, seed, "Training the predictor")
 
     def _score(self, users: Users, random: torch.Generator) -> Figures:

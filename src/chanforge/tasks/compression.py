@@ -154,7 +154,7 @@ class Compressor(TaskModel):
             return torch.nn.functional.mse_loss(self.network(planes), planes)
 
         schedule = TrainingSettings(
-            self.settings.steps, self.settings.learning_rate, final_rate=5e-5
+            self.settings.steps, self.settings.learning_rate, final_rate=5e-5, replayable=True
         )
         train(self.network, batch_loss, schedule, seed, "Training CRNet")
         count = min(_SETTLING_ENTRIES // images[0].numel() + 1, 4 * len(images))

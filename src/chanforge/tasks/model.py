@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from chanforge.checks import checked_seed
 from chanforge.dataset.channel_set import ChannelSet
+from chanforge.dataset.diagnosis import FEWEST_USERS
 from chanforge.errors import InputError
 from chanforge.metrics.comparison import require_same_layout
 from chanforge.metrics.users import Users, View
@@ -18,12 +19,11 @@ from chanforge.storage.atomic import PathLike
 from chanforge.storage.model_file import State, read_model, write_model
 from chanforge.tasks.checks import require_no_overlap, require_same_arrays
 from chanforge.training.devices import choose_device
+from chanforge.training.jobs import job
 from chanforge.training.randomness import seeded_weights
 from chanforge.training.weights import export_weights, import_weights
 
 logger = logging.getLogger(__name__)
-
-FEWEST_USERS = 10
 
 Figures = dict[str, Any]
 
@@ -82,7 +82,8 @@ class TaskModel(ABC):
             f"{train.source} that have a path, {train.synthetic[users.rows].sum():,} of them "
             "generated."
         )
-        model._train(users, seed)
+        with job(cls.task, model.settings, seed, train.channels, train.description()):
+            model._train(users, seed)
         return model
 
     def score(self, test: ChannelSet, *, seed: Any = 0) -> Figures:

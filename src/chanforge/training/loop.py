@@ -3,20 +3,36 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from itertools import chain
+from typing import Any, Literal
 
+import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
 from chanforge.progress import track
+from chanforge.storage.model_file import State
+from chanforge.training.graphs import ReplayedStep
+from chanforge.training.jobs import current_job
+from chanforge.training.processes import Group
+from chanforge.training.weights import export_weights, import_weights
 
 # The loss on one batch, which it draws with the given generator.
 BatchLoss = Callable[[torch.Generator], Tensor]
 
+# Steps between asking whether a checkpoint is due, on which all processes have to agree.
+_STEPS_BETWEEN_CHECKS = 20
+
 
 @dataclass(frozen=True)
 class TrainingSettings:
-    """Adam's schedule. `averaging` is the share of the run over which weights are averaged."""
+    """Adam's schedule.
+
+    Attributes:
+        averaging: the share of the run over which weights are averaged.
+        replayable: whether the losses keep the rules of `ReplayedStep`, which speeds up a GPU.
+    """
 
     steps: int
     learning_rate: float = 1e-3
@@ -27,6 +43,7 @@ class TrainingSettings:
     betas: tuple[float, float] = (0.9, 0.999)
     final_rate: float = 0.0
     amsgrad: bool = False
+    replayable: bool = False
 
     def rate_at(self, step: int) -> float:
         done = step / self.steps
@@ -52,45 +69,144 @@ def train(
     description: str = "Training",
     adversary: Adversary | None = None,
 ) -> None:
-    """Minimise `batch_loss` over the weights of `network`, and leave it ready for inference."""
-    weights = list(network.parameters())
-    generator = torch.Generator(weights[0].device).manual_seed(seed)
-    updates = [_update(network, batch_loss, settings)]
-    if adversary is not None:
-        updates[:0] = [_update(adversary.network, adversary.batch_loss, settings)] * adversary.turns
-    averaged_steps = round(settings.averaging * settings.steps)
-    averages = [torch.zeros_like(weight) for weight in weights]
+    """Minimise `batch_loss` over the weights of `network`, and leave it ready for inference.
 
-    with torch.enable_grad():
-        for step in track(range(settings.steps), description):
-            for update in updates:
-                update(settings.rate_at(step), generator)
-            if step >= settings.steps - averaged_steps:
-                for average, weight in zip(averages, weights, strict=True):
-                    average.add_(weight.detach(), alpha=1 / averaged_steps)
-    if averaged_steps:
-        for average, weight in zip(averages, weights, strict=True):
-            weight.detach().copy_(average)
-    network.eval()
+    Inside a `job`, training resumes from its checkpoint, and its processes average their gradients.
+    """
+    job, device = current_job(), next(network.parameters()).device
+    stage = job.next_stage(network.state_dict(), settings, seed, device.type)
+    progress = stage.progress()
+    if progress is not None and progress.settings["step"] == settings.steps:
+        import_weights(network, progress.arrays)
+        return
+
+    with torch.enable_grad(), job.group.process_group(device) as process_group:
+        run = _Run(network, batch_loss, adversary, settings, seed, job.group, process_group)
+        first = 0 if progress is None else run.resume(progress)
+        for step in track(range(first, settings.steps), description):
+            if step > first and step % _STEPS_BETWEEN_CHECKS == 0 and stage.is_due():
+                stage.record(run.progress(step))
+            run.advance(step)
+        run.finish()
+    stage.record(State({"step": settings.steps}, export_weights(network)))
 
 
-def _update(
-    network: nn.Module, batch_loss: BatchLoss, settings: TrainingSettings
-) -> Callable[[float, torch.Generator], None]:
-    """One step of Adam on `network` alone, at a given learning rate."""
-    weights = [weight for weight in network.train().parameters() if weight.requires_grad]
-    optimiser = torch.optim.AdamW(
-        weights,
-        betas=settings.betas,
-        weight_decay=settings.weight_decay,
-        amsgrad=settings.amsgrad,
-        fused=True,
-    )
+class _Objective(nn.Module):
+    """A network with its loss as the forward pass, which is what DistributedDataParallel wraps."""
 
-    def update(rate: float, generator: torch.Generator) -> None:
-        optimiser.param_groups[0]["lr"] = rate
-        optimiser.zero_grad()
-        batch_loss(generator).backward(inputs=weights)
-        optimiser.step()
+    def __init__(self, network: nn.Module, batch_loss: BatchLoss) -> None:
+        super().__init__()
+        self.network, self.batch_loss = network.train(), batch_loss
 
-    return update
+    def forward(self, generator: torch.Generator) -> Tensor:
+        return self.batch_loss(generator)
+
+
+class _Learner:
+    """Steps of Adam on one network alone."""
+
+    def __init__(
+        self, objective: _Objective, settings: TrainingSettings, process_group: Any
+    ) -> None:
+        self.network = objective.network
+        self._weights = [weight for weight in objective.parameters() if weight.requires_grad]
+        self._objective: nn.Module = objective
+        if process_group is not None:
+            self._objective = DistributedDataParallel(objective, process_group=process_group)
+        device = self._weights[0].device
+        self._on_gpu = device.type == "cuda"
+        self._optimiser = torch.optim.AdamW(
+            self._weights,
+            # A replayed step reads its rate from the GPU.
+            lr=torch.zeros((), device=device) if self._on_gpu else 0.0,
+            betas=settings.betas,
+            weight_decay=settings.weight_decay,
+            amsgrad=settings.amsgrad,
+            capturable=self._on_gpu,
+            fused=True,
+        )
+
+    def set_rate(self, rate: float) -> None:
+        group = self._optimiser.param_groups[0]
+        group["lr"] = group["lr"].fill_(rate) if self._on_gpu else rate
+
+    def update(self, generator: torch.Generator) -> None:
+        self._optimiser.zero_grad()
+        self._objective(generator).backward(inputs=self._weights)
+        self._optimiser.step()
+
+    def tensors(self) -> list[Tensor]:
+        moments = [self._optimiser.state[weight].values() for weight in self._weights]
+        return [*self.network.state_dict().values(), *chain.from_iterable(moments)]
+
+
+class _Run:
+    """All that changes in the course of training."""
+
+    def __init__(
+        self,
+        network: nn.Module,
+        batch_loss: BatchLoss,
+        adversary: Adversary | None,
+        settings: TrainingSettings,
+        seed: int,
+        group: Group,
+        process_group: Any,
+    ) -> None:
+        self._network, self._settings = network, settings
+        self._group, self._process_group = group, process_group
+        self._weights = [weight.detach() for weight in network.parameters()]
+        self._averages = [torch.zeros_like(weight) for weight in self._weights]
+        self._averaged_steps = round(settings.averaging * settings.steps)
+        device = self._weights[0].device
+        # The CPU's generator reads 32 bits of a seed. An odd stride keeps ranks and seeds apart.
+        self._generator = torch.Generator(device).manual_seed(seed + 0x9E3779B1 * group.rank)
+
+        self._learners = [_Learner(_Objective(network, batch_loss), settings, process_group)]
+        self._turns = self._learners.copy()
+        if adversary is not None:
+            objective = _Objective(adversary.network, adversary.batch_loss)
+            self._learners.append(_Learner(objective, settings, process_group))
+            self._turns[:0] = self._learners[1:] * adversary.turns
+        self._replay = None
+        if settings.replayable and device.type == "cuda" and process_group is None:
+            self._replay = ReplayedStep(self._take_turns, self._generator)
+
+    def advance(self, step: int) -> None:
+        for learner in self._learners:
+            learner.set_rate(self._settings.rate_at(step))
+        (self._replay or self._take_turns)()
+        if step >= self._settings.steps - self._averaged_steps:
+            for average, weight in zip(self._averages, self._weights, strict=True):
+                average.add_(weight, alpha=1 / self._averaged_steps)
+
+    def finish(self) -> None:
+        if self._averaged_steps:
+            for average, weight in zip(self._averages, self._weights, strict=True):
+                weight.copy_(average)
+        if self._process_group is not None:
+            # The last batch left each process with running statistics of its own.
+            for buffer in self._network.buffers():
+                torch.distributed.broadcast(buffer, 0, self._process_group)
+        self._network.eval()
+
+    def progress(self, step: int) -> State:
+        randomness = self._group.gather(self._generator.get_state().tolist())
+        arrays = {str(index): t.numpy(force=True).copy() for index, t in enumerate(self._tensors())}
+        return State({"step": step}, arrays | {"randomness": np.array(randomness, np.uint8)})
+
+    def resume(self, progress: State) -> int:
+        """Take up `progress`, and return the step that comes next."""
+        # Adam makes its moments in its first step.
+        self.advance(0)
+        for index, tensor in enumerate(self._tensors()):
+            tensor.copy_(torch.tensor(progress.arrays[str(index)]))
+        self._generator.set_state(torch.tensor(progress.arrays["randomness"][self._group.rank]))
+        return progress.settings["step"]
+
+    def _take_turns(self) -> None:
+        for learner in self._turns:
+            learner.update(self._generator)
+
+    def _tensors(self) -> list[Tensor]:
+        return [*chain.from_iterable(each.tensors() for each in self._learners), *self._averages]

@@ -6,7 +6,7 @@ from torch import nn
 
 
 def export_weights(network: nn.Module) -> dict[str, np.ndarray]:
-    return {name: value.cpu().numpy() for name, value in network.state_dict().items()}
+    return {name: value.cpu().numpy().copy() for name, value in network.state_dict().items()}
 
 
 def import_weights(network: nn.Module, arrays: dict[str, np.ndarray]) -> None:

@@ -69,7 +69,12 @@ class GanGenerator(NetworkGenerator):
             return -critic(forge(conditions, random), conditions).mean()
 
         schedule = TrainingSettings(
-            settings.steps, settings.learning_rate, "linear", averaging=0.05, betas=(0.5, 0.9)
+            settings.steps,
+            settings.learning_rate,
+            "linear",
+            averaging=0.05,
+            betas=(0.5, 0.9),
+            replayable=True,
         )
         adversary = Adversary(critic, critic_batch_loss, settings.critic_turns)
         train(self.network, batch_loss, schedule, seed, adversary=adversary)

@@ -14,6 +14,7 @@ from chanforge.dataset.channel_set import ChannelSet
 from chanforge.generators.baseline import Baseline, MeasuredUsers, narrowband_with_path
 from chanforge.generators.published.encoding import Encoding
 from chanforge.storage.model_file import State
+from chanforge.training.jobs import current_job
 from chanforge.training.randomness import RowNoise, seeded_weights
 from chanforge.training.weights import export_weights, import_weights
 
@@ -44,9 +45,10 @@ class NetworkGenerator(Baseline):
         encoding = cls._encoding(reached, settings)
         planes = encoding.planes(reached.channels).to(device)
         conditions = encoding.conditions(reached.require_positions()).to(device)
+        count = current_job().own_share(settings.batch)
 
         def batches(random: torch.Generator) -> tuple[Tensor, Tensor]:
-            rows = torch.randint(len(planes), (settings.batch,), generator=random, device=device)
+            rows = torch.randint(len(planes), (count,), generator=random, device=device)
             return planes[rows], conditions[rows]
 
         generator = cls(settings, encoding, MeasuredUsers.of(measured), device, seed)

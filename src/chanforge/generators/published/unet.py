@@ -89,7 +89,9 @@ class UNetGenerator(NetworkGenerator):
             planes, conditions = batches(random)
             return objective(partial(self.network, condition=conditions), planes, generator=random)
 
-        schedule = TrainingSettings(self.settings.steps, self.settings.learning_rate, "linear")
+        schedule = TrainingSettings(
+            self.settings.steps, self.settings.learning_rate, "linear", replayable=True
+        )
         train(self.network, batch_loss, schedule, seed)
 
     def _generate(self, conditions: Tensor, fresh_noise: Callable[..., Tensor]) -> Tensor:

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from chanforge.diffusion.losses import noise_like
 from chanforge.diffusion.samplers import multistep
 from chanforge.diffusion.schedules import geometric_levels
+from chanforge.training.jobs import current_job
 from chanforge.training.loop import TrainingSettings, train
 
 _WIDTH = 48
@@ -83,15 +84,16 @@ class PathDenoiser(nn.Module):
 
     def learn(self, points: Tensor, given: Given, steps: int, seed: int) -> None:
         """Train on measured paths, with one of several views of each user's position at a time."""
+        count = current_job().own_share(_BATCH)
 
         def batch_loss(generator: torch.Generator) -> Tensor:
             rows, views = (
-                torch.randint(size, (_BATCH,), generator=generator, device=points.device)
+                torch.randint(size, (count,), generator=generator, device=points.device)
                 for size in given.position.shape[:2]
             )
             live, doubts, direct, position = given
             batch = Given(live[rows], doubts[rows], direct[rows], position[rows, views])
-            uniform = torch.rand(_BATCH, generator=generator, device=points.device)
+            uniform = torch.rand(count, generator=generator, device=points.device)
             sigma = _LOWEST * (_HIGHEST / _LOWEST) ** uniform
             clean = points[rows]
             noise = noise_like(clean, generator)
@@ -100,7 +102,7 @@ class PathDenoiser(nn.Module):
             weights = batch.live * 10 ** (clean[..., -1] / 4)
             return ((predicted - noise).square().mean(2) * weights).mean()
 
-        settings = TrainingSettings(steps, learning_rate=6e-3, weight_decay=0.1)
+        settings = TrainingSettings(steps, learning_rate=6e-3, weight_decay=0.1, replayable=True)
         train(self, batch_loss, settings, seed, "Learning the paths")
 
     def redraw(

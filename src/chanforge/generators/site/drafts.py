@@ -1,6 +1,6 @@
 """A first draft of the paths at a position: a measured user's, moved there."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -11,6 +11,7 @@ from chanforge.generators.site.geometry import Geometry
 from chanforge.generators.site.motion import Motion
 from chanforge.generators.site.neighbours import Neighbours
 from chanforge.generators.site.paths import Link, Paths, wrap
+from chanforge.generators.site.records import on_device
 
 # A path with this share of the power shows where its user really stood.
 _DOMINANT = 0.7
@@ -43,6 +44,11 @@ class Drafts:
         users_turn = geometry.at_user is None and _arrivals_are_unrelated(link, main, neighbours)
         return cls(link, geometry, positions, paths, resolved, direct, motion, users_turn)
 
+    def to(self, device: torch.device) -> "Drafts":
+        """These drafts, for `at` to work out on `device`."""
+        paths, motion = on_device(self.paths, device), on_device(self.motion, device)
+        return replace(on_device(self, device), paths=paths, motion=motion)
+
     def at(
         self,
         positions: Float[np.ndarray, "users 3"],
@@ -51,13 +57,16 @@ class Drafts:
         facing_as: Int[np.ndarray, " users"],
     ) -> Paths:
         """The paths of `donors` at `positions`. If users turn, they face as `facing_as` did."""
-        rows, steps = torch.from_numpy(donors), torch.from_numpy(positions - self.positions[donors])
+        device = direct.device
+        rows = torch.from_numpy(donors).to(device)
+        steps = torch.from_numpy((positions - self.positions[donors]).astype(np.float32))
         paths = self.paths[rows]
         turns = self.geometry.turns(self.link, paths.frequencies, self.direct[rows], direct)
-        shifts = self.motion.shifts(rows, steps.float(), turns)
+        shifts = self.motion.shifts(rows, steps.to(device), turns)
         if self.users_turn:
             arrivals = self.paths.frequencies[:, :1, self.link.spans[0]]
-            shifts[..., self.link.spans[0]] = arrivals[torch.from_numpy(facing_as)] - arrivals[rows]
+            others = torch.from_numpy(facing_as).to(device)
+            shifts[..., self.link.spans[0]] = arrivals[others] - arrivals[rows]
         return paths.shifted(shifts)
 
     def errors(

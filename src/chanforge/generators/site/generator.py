@@ -13,6 +13,7 @@ from chanforge.dataset.channel_set import ChannelSet
 from chanforge.dataset.diagnosis import FEWEST_USERS
 from chanforge.errors import InputError
 from chanforge.generators.interface import Generator
+from chanforge.generators.pace import Pace
 from chanforge.generators.site import records
 from chanforge.generators.site.coverage import Coverage
 from chanforge.generators.site.donors import path_traits, tune_donor_kernel
@@ -26,10 +27,12 @@ from chanforge.generators.site.path_model import PathModel
 from chanforge.generators.site.resolution import Resolution
 from chanforge.generators.site.survey import Survey
 from chanforge.storage.model_file import State
+from chanforge.training.devices import to_host
 from chanforge.training.randomness import RowNoise
 
 # Beyond this many users with a path, a random sample of them lends its paths.
 _MOST_DONORS = 20_000
+_GPU_BLOCKS, _MOST_THREADS = 16, 16
 
 
 @dataclass(frozen=True)
@@ -131,7 +134,7 @@ class SiteGenerator(Generator):
         else:
             shapes = self.shape.draw(nearby, noise)
         scales = torch.from_numpy(10 ** (gains_db / 20) * math.sqrt(shapes.shape[3])).float()
-        channels = (shapes * scales.to(shapes.device)[:, None, None, None]).cpu().numpy()
+        channels = to_host(shapes * scales.to(shapes.device)[:, None, None, None])
         channels = channels.swapaxes(1, 2) if self.uplink else channels
         return channels if self.wideband else channels[..., 0]
 
@@ -159,6 +162,11 @@ class SiteGenerator(Generator):
         gains = [self.gain.draw_db(nearby, donors, distances, zeros) for donors in nearby.users.T]
         gain_db = (self.donor_kernel.weights(nearby) * np.column_stack(gains)).sum(1)
         return gain_db, self.beams.chances(self.shape.drafts, positions, nearby)
+
+    def pace(self) -> Pace:
+        # A GPU needs large batches, and threads to search their neighbours meanwhile.
+        on_gpu = isinstance(self.shape, PathModel) and self.shape.device.type == "cuda"
+        return Pace(_GPU_BLOCKS if on_gpu else 1, min(torch.get_num_threads(), _MOST_THREADS))
 
     def bs_position(self) -> Float[np.ndarray, "3"] | None:
         return self.geometry.station

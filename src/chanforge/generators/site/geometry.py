@@ -69,7 +69,7 @@ class Geometry:
         turns = (after - before)[:, None].repeat(1, frequencies.shape[1], 1)
         if self.at_station is not None:
             span = link.spans[1]
-            mapping = torch.from_numpy(self.at_station.mapping).float()
+            mapping = torch.from_numpy(self.at_station.mapping).to(frequencies)
             spacings, offsets = mapping[:, :3].norm(dim=1), mapping[:, 3]
             start, end = before[:, None, span], after[:, None, span]
             own = start + wrap(frequencies[..., span] - start)

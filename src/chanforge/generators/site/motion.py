@@ -78,7 +78,7 @@ class Motion:
         ground = ground / (ground.norm(dim=1) / self.reach[donors]).clamp(min=1)[:, None]
         drift = (self.gradients[donors] * ground[:, None, :, None]).sum(2)
         # Paths past those that were tested are diffuse, and go as the strongest does.
-        slots = torch.arange(turns.shape[1])
+        slots = torch.arange(turns.shape[1], device=turns.device)
         slots = slots * (slots < drift.shape[1])
         return self.follows[donors][:, slots, None] * turns + drift[:, slots]
 

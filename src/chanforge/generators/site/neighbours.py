@@ -28,7 +28,7 @@ class Nearby:
 
     @cached_property
     def distances(self) -> Float[np.ndarray, "positions nearest"]:
-        return np.linalg.norm(self.steps, axis=2)
+        return np.sqrt(np.einsum("pnx,pnx->pn", self.steps, self.steps))
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,10 +66,12 @@ class Neighbours:
         ranks = list(range(1 + skipped, 1 + min(NEAREST + skipped, self._tree.n)))
         places = self._tree.query(positions, ranks)[1]
         _, order, starts, counts = self._places
-        users = order[
-            starts[places] + (picks[:, None] * counts[places]).astype(int) % counts[places]
-        ]
-        steps = positions[:, None] - self.positions[users]
+        firsts = starts.take(places)
+        if not self.is_unrepeated:
+            firsts += (picks[:, None] * counts[places]).astype(int) % counts[places]
+        users = order.take(firsts)
+        steps = self.positions.take(users, 0)
+        np.subtract(positions[:, None], steps, out=steps)
         if self.station is None:
             return Nearby(users, steps, np.zeros(users.shape))
         away = (positions - self.station) * [1, 1, 0]

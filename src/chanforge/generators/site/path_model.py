@@ -71,29 +71,38 @@ class PathModel:
         noise: RowNoise,
     ) -> Complex[Tensor, "users user station band"]:
         """Unit-norm channels."""
-        drafts, resolved, device = self.drafts, self.drafts.resolved, self.network.units.device
-        direct = drafts.geometry.direct(drafts.link, positions)
+        (drafts, doubts), resolved = self._beside_network, self.drafts.resolved
+
+        def tensor(values: np.ndarray) -> Tensor:
+            return torch.from_numpy(values).to(doubts.device)
+
+        direct = drafts.geometry.direct(drafts.link, positions).to(doubts.device)
         facing_as = any_row(len(drafts.positions), noise.uniform(len(donors)))
         draft = drafts.at(positions, direct, donors, facing_as)
-        given = Given(
-            draft.live[:, :resolved], self.doubts[donors], direct, self._features(positions, direct)
-        )
-        given, points = given.to(device), _points(draft, direct).to(device)
+        live, points = draft.live, _points(draft, direct)
+        features = self._features(positions, direct)
+        given = Given(live[:, :resolved], doubts[tensor(donors)], direct, features)
 
-        sigma = torch.from_numpy(self._noise_levels(donors, positions)).float().to(device)
-        shake = torch.from_numpy(noise.normal(*points.shape)).to(device)
+        sigma = tensor(self._noise_levels(donors, positions).astype(np.float32))
+        shake = tensor(noise.normal(*points.shape))
         main, diffuse = np.s_[:, :resolved], np.s_[:, resolved:, :-1]
         points[main] = self.network.redraw(points[main], sigma, given, shake[main])
         points[diffuse] += sigma[:, None, None] * self.network.units[:-1] * shake[diffuse]
 
         # A step of a few wavelengths gives every path a new phase.
-        phases = 2 * math.pi * torch.from_numpy(noise.uniform(*draft.live.shape)).to(device)
-        sizes = draft.live.to(device) * (points[..., -1] * (math.log(10) / 2)).exp()
+        phases = 2 * math.pi * tensor(noise.uniform(*live.shape))
+        sizes = live * (points[..., -1] * (math.log(10) / 2)).exp()
         amplitudes = torch.complex(sizes * phases.cos(), sizes * phases.sin())
-        paths = Paths(
-            points[..., :-1] + given.direct[:, None], amplitudes, draft.weights.to(device)
-        )
+        paths = Paths(points[..., :-1] + direct[:, None], amplitudes, draft.weights)
         return unit_norm(drafts.link.synthesise(paths))
+
+    @property
+    def device(self) -> torch.device:
+        return self.network.units.device
+
+    @cached_property
+    def _beside_network(self) -> tuple[Drafts, Tensor]:
+        return self.drafts.to(self.device), self.doubts.to(self.device)
 
     def _noise_levels(
         self, donors: np.ndarray, positions: np.ndarray
@@ -110,7 +119,7 @@ class PathModel:
         place /= np.maximum(np.linalg.norm(place, axis=1, keepdims=True) / 1.5, 1)
         distance = np.tanh(np.log(self.drafts.geometry.distances(positions) / extent))
         angles = 2 * math.pi * direct
-        plain = torch.from_numpy(np.column_stack([place, distance])).float()
+        plain = torch.from_numpy(np.column_stack([place, distance])).to(direct)
         return torch.cat([plain, angles.sin(), angles.cos()], 1)
 
     @cached_property

@@ -3,7 +3,7 @@
 Each part is a dataclass of numbers, arrays and other parts, so its fields are its file format.
 """
 
-from dataclasses import fields, is_dataclass
+from dataclasses import fields, is_dataclass, replace
 from typing import Any, get_args
 
 import numpy as np
@@ -33,6 +33,12 @@ def to_state(record: Any) -> State:
         else:
             settings[field.name] = value
     return State(settings, arrays).with_parts(**parts)
+
+
+def on_device(record: Any, device: torch.device) -> Any:
+    """A copy of `record` with its own tensors on `device`."""
+    tensors = {f.name: v for f in fields(record) if torch.is_tensor(v := getattr(record, f.name))}
+    return replace(record, **{name: value.to(device) for name, value in tensors.items()})
 
 
 def from_state(kind: Any, state: State) -> Any:
