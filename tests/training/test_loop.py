@@ -7,12 +7,12 @@ from chanforge.training.loop import Adversary, TrainingSettings, train
 from chanforge.training.randomness import RowNoise, seeded_weights
 
 
-def fitted_line(settings, seed=0, noise=0.0):
+def fitted_line(settings, seed=0, noise=0.0, device="cpu"):
     with seeded_weights(0):
-        line = nn.Linear(1, 1)
+        line = nn.Linear(1, 1).to(device)
 
     def batch_loss(generator):
-        x, error = torch.randn(2, 16, 1, generator=generator)
+        x, error = torch.randn(2, 16, 1, generator=generator, device=device)
         return (line(x) - (2 * x - 1 + noise * error)).square().mean()
 
     train(line, batch_loss, settings, seed)
@@ -67,3 +67,11 @@ def test_row_noise_is_the_same_however_many_rows_follow():
     few, many = RowNoise(1, 2), RowNoise(1, 2)
     for kind in ("normal", "uniform", "complex_normal"):
         np.testing.assert_array_equal(getattr(few, kind)(3, 4), getattr(many, kind)(90, 4)[:3])
+
+
+def test_replaying_steps_changes_nothing(device):
+    plain, replayed = (
+        fitted_line(TrainingSettings(30, 0.1, replayable=choice), noise=1.0, device=device)
+        for choice in (False, True)
+    )
+    np.testing.assert_allclose(replayed, plain, rtol=1e-5)

@@ -14,7 +14,7 @@ from torch.nn.parallel import DistributedDataParallel
 from chanforge.progress import track
 from chanforge.storage.model_file import State
 from chanforge.training.graphs import ReplayedStep
-from chanforge.training.jobs import current_job
+from chanforge.training.jobs import Stage, current_job
 from chanforge.training.processes import Group
 from chanforge.training.weights import export_weights, import_weights
 
@@ -81,13 +81,10 @@ def train(
         return
 
     with torch.enable_grad(), job.group.process_group(device) as process_group:
-        run = _Run(network, batch_loss, adversary, settings, seed, job.group, process_group)
-        first = 0 if progress is None else run.resume(progress)
-        for step in track(range(first, settings.steps), description):
-            if step > first and step % _STEPS_BETWEEN_CHECKS == 0 and stage.is_due():
-                stage.record(run.progress(step))
-            run.advance(step)
-        run.finish()
+        # The run gets no name: if DistributedDataParallel outlives its group, freeing it can hang.
+        _Run(network, batch_loss, adversary, settings, seed, job.group, process_group).complete(
+            stage, progress, description
+        )
     stage.record(State({"step": settings.steps}, export_weights(network)))
 
 
@@ -172,7 +169,15 @@ class _Run:
         if settings.replayable and device.type == "cuda" and process_group is None:
             self._replay = ReplayedStep(self._take_turns, self._generator)
 
-    def advance(self, step: int) -> None:
+    def complete(self, stage: Stage, progress: State | None, description: str) -> None:
+        first = 0 if progress is None else self._resume(progress)
+        for step in track(range(first, self._settings.steps), description):
+            if step > first and step % _STEPS_BETWEEN_CHECKS == 0 and stage.is_due():
+                stage.record(self._progress(step))
+            self._advance(step)
+        self._finish()
+
+    def _advance(self, step: int) -> None:
         for learner in self._learners:
             learner.set_rate(self._settings.rate_at(step))
         (self._replay or self._take_turns)()
@@ -180,7 +185,7 @@ class _Run:
             for average, weight in zip(self._averages, self._weights, strict=True):
                 average.add_(weight, alpha=1 / self._averaged_steps)
 
-    def finish(self) -> None:
+    def _finish(self) -> None:
         if self._averaged_steps:
             for average, weight in zip(self._averages, self._weights, strict=True):
                 weight.copy_(average)
@@ -190,15 +195,15 @@ class _Run:
                 torch.distributed.broadcast(buffer, 0, self._process_group)
         self._network.eval()
 
-    def progress(self, step: int) -> State:
+    def _progress(self, step: int) -> State:
         randomness = self._group.gather(self._generator.get_state().tolist())
         arrays = {str(index): t.numpy(force=True).copy() for index, t in enumerate(self._tensors())}
         return State({"step": step}, arrays | {"randomness": np.array(randomness, np.uint8)})
 
-    def resume(self, progress: State) -> int:
+    def _resume(self, progress: State) -> int:
         """Take up `progress`, and return the step that comes next."""
         # Adam makes its moments in its first step.
-        self.advance(0)
+        self._advance(0)
         for index, tensor in enumerate(self._tensors()):
             tensor.copy_(torch.tensor(progress.arrays[str(index)]))
         self._generator.set_state(torch.tensor(progress.arrays["randomness"][self._group.rank]))

@@ -1,0 +1,138 @@
+"""A fit that is cut short ends as an unbroken one does."""
+
+import logging
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+import chanforge
+from chanforge import InputError, ris
+from chanforge.training.loop import TrainingSettings
+
+STEPS = 45
+
+
+@pytest.fixture(scope="module")
+def users():
+    return chanforge.simulate(60, tx=(8,), rx=(2,))
+
+
+@pytest.fixture
+def steps(monkeypatch):
+    """The steps taken so far. Setting `steps.limit` interrupts the one after so many."""
+
+    class Steps(list):
+        limit = None
+
+    taken, rate_at = Steps(), TrainingSettings.rate_at
+
+    def counted(settings, step):
+        if not taken or taken[-1] != step:
+            if len(taken) == taken.limit:
+                taken.limit = None
+                raise KeyboardInterrupt
+            taken.append(step)
+        return rate_at(settings, step)
+
+    monkeypatch.setattr(TrainingSettings, "rate_at", counted)
+    # cuDNN otherwise sums gradients in any order.
+    monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
+    return taken
+
+
+def interrupt(work, path, steps, after):
+    steps.clear()
+    steps.limit = after
+    with pytest.raises(KeyboardInterrupt), chanforge.checkpoints(path, every=0):
+        work()
+    steps.clear()
+
+
+@pytest.mark.parametrize(
+    ("method", "settings"),
+    [("site", {}), ("cddim", {"batch": 4, "sampling_steps": 2}), ("cgan", {"batch": 4})],
+)
+def test_a_resumed_fit_gives_the_same_model(method, settings, users, device, steps, tmp_path):
+    def work():
+        return chanforge.fit(users, method, steps=STEPS, device=device, **settings).sample(5)
+
+    unbroken, path = work(), tmp_path / "fit.checkpoint"
+    interrupt(work, path, steps, after=43)
+    with chanforge.checkpoints(path):
+        resumed = work()
+    np.testing.assert_array_equal(resumed.channels, unbroken.channels)
+    assert steps[-5:] == [40, 41, 42, 43, 44]
+    assert len(steps) < 10
+    assert not path.exists()
+
+
+def test_finished_runs_of_a_task_are_not_trained_again(users, device, steps, tmp_path):
+    def work():
+        settings = {"steps": STEPS, "runs": 2, "batch": 4, "device": device}
+        return chanforge.train_task("compression", users[:50], users[50:], **settings).figures
+
+    unbroken, path = work(), tmp_path / "task.checkpoint"
+    interrupt(work, path, steps, after=STEPS + 25)
+    with chanforge.checkpoints(path):
+        assert work() == unbroken
+    assert len(steps) < 30
+
+
+def test_a_double_ris_network_resumes(steps, tmp_path):
+    cases = ris.simulate(12, m1=4, m2=4)
+
+    def work():
+        return ris.fit(cases, "lstm", steps=25, device="cpu").estimate(cases).channels
+
+    unbroken, path = work(), tmp_path / "ris.checkpoint"
+    interrupt(work, path, steps, after=22)
+    with chanforge.checkpoints(path):
+        np.testing.assert_array_equal(work(), unbroken)
+    assert len(steps) < 10
+
+
+@pytest.mark.parametrize("change", ["seed", "steps", "one channel"])
+def test_progress_on_another_fit_is_not_used(change, users, steps, tmp_path, caplog):
+    def work(data=users, **changed):
+        chanforge.fit(data, "cgan", **{"steps": 25, "batch": 2, "critic_turns": 1} | changed)
+
+    interrupt(work, tmp_path / "fit.checkpoint", steps, after=22)
+    channels = users.channels.copy()
+    channels[7, 0, 0] *= -1
+    changes = {"seed": {"seed": 1}, "steps": {"steps": 26}}
+    with caplog.at_level(logging.INFO), chanforge.checkpoints(tmp_path / "fit.checkpoint"):
+        work(**changes.get(change, {"data": replace(users, channels=channels)}))
+    assert steps[:25] == list(range(25))
+    assert "Resuming" not in caplog.text
+
+
+def test_a_short_fit_writes_nothing(users, tmp_path):
+    with chanforge.checkpoints(tmp_path / "fit.checkpoint"):
+        chanforge.fit(users, "cgan", steps=25, batch=2, critic_turns=1)
+        assert not any(tmp_path.iterdir())
+
+
+def test_a_checkpoint_that_cannot_be_written_does_not_end_the_fit(users, tmp_path, caplog):
+    (folder := tmp_path / "gone").mkdir()
+    with chanforge.checkpoints(folder / "fit.checkpoint", every=0):
+        folder.rmdir()
+        assert len(chanforge.fit(users, "cgan", steps=2).sample(3)) == 3
+    assert "Going on without this checkpoint" in caplog.text
+
+
+def test_another_file_is_never_taken_for_a_checkpoint(users, tmp_path):
+    users.save(tmp_path / "drive.npz")
+    chanforge.fit(users, "nearest").save(tmp_path / "site.safetensors")
+    for path in tmp_path.iterdir():
+        before = path.read_bytes()
+        with pytest.raises(InputError, match="not a checkpoint"), chanforge.checkpoints(path):
+            pass
+        assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize("every", [-1, float("nan"), "often"])
+def test_the_interval_is_a_number_of_seconds(every, tmp_path):
+    with pytest.raises(InputError, match="seconds"), chanforge.checkpoints(tmp_path / "c", every):
+        pass

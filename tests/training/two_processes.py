@@ -1,0 +1,68 @@
+"""Run by torchrun: each rank writes what it found to FOLDER/RANK.json."""
+
+import json
+import os
+import sys
+from contextlib import suppress
+from datetime import timedelta
+from pathlib import Path
+from unittest.mock import patch
+
+import torch
+from torch import distributed, nn
+
+import chanforge
+from chanforge.training import jobs
+from chanforge.training.loop import TrainingSettings, train
+
+folder, rank = Path(sys.argv[1]), int(os.environ["RANK"])
+users = chanforge.simulate(30, tx=(8,), rx=(2,))
+
+
+def first_channel(method, **settings):
+    model = chanforge.fit(users, method, **{"steps": 25} | settings)
+    return model.sample(1).channels.view("f4").ravel().tolist()
+
+
+def compromise():
+    """Where a weight ends when rank 0 pulls it to 0 and rank 1 to 4."""
+    network = nn.ParameterList([torch.zeros(())])
+    with jobs.job("compromise", distributed=True):
+        train(network, lambda _: (network[0] - 4 * rank) ** 2, TrainingSettings(150, 0.1), 0)
+    return network[0].item()
+
+
+def resumed():
+    rate_at, steps = TrainingSettings.rate_at, []
+
+    def counted(settings, step):
+        steps.append(step)
+        if len(steps) == 23:
+            raise KeyboardInterrupt
+        return rate_at(settings, step)
+
+    for _ in range(2):
+        saving = chanforge.checkpoints(folder / "fit.checkpoint", every=0)
+        with (
+            patch.object(TrainingSettings, "rate_at", counted),
+            suppress(KeyboardInterrupt),
+            saving,
+        ):
+            return first_channel("site"), len(steps)
+
+
+found = {
+    "compromise": compromise(),
+    "site": first_channel("site"),
+    "site alone": first_channel("site", distributed=False),
+    "cddim": first_channel("cddim", steps=3, batch=4, sampling_steps=2),
+    "resumed": resumed(),
+}
+distributed.init_process_group("gloo")
+found["cgan in the script's group"] = first_channel("cgan", steps=3, batch=4)
+distributed.barrier()
+jobs.PATIENCE = timedelta(seconds=0.2)
+found["own seeds"] = first_channel("cgan", steps=3, batch=4, seed=rank)
+found["own seeds alone"] = first_channel("cgan", steps=3, batch=4, seed=rank, distributed=False)
+distributed.destroy_process_group()
+(folder / f"{rank}.json").write_text(json.dumps(found))
