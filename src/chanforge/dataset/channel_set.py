@@ -197,9 +197,9 @@ class ChannelSet:
             normalise: divide each channel by its largest magnitude. The divisors are stored too,
                 so `load` returns the original channels.
         """
-        from chanforge.dataset.saving import save_all
+        from chanforge.dataset.saving import Form, save_all
 
-        save_all({Path(path): self}, domain=domain, normalise=normalise)
+        save_all({Path(path): self}, Form(domain, normalise))
 
     @cached_property
     def _checked_positions(self) -> np.ndarray:

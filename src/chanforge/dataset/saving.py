@@ -1,7 +1,8 @@
 """Channel sets into files."""
 
-from collections.abc import Iterable, Mapping
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -10,69 +11,128 @@ from chanforge.checks import check_choice
 from chanforge.dataset import domains
 from chanforge.dataset.channel_set import ChannelSet
 from chanforge.errors import InputError
-from chanforge.formats import matlab, npy
-from chanforge.storage.atomic import PathLike, atomic_path, check_output
+from chanforge.formats.blocks import Arrays, Blocks, Pending
+from chanforge.formats.containers import WRITTEN_SUFFIXES, shard_index, write_variables
+from chanforge.formats.shards import Index
+from chanforge.formats.variables import slabs
+from chanforge.storage.atomic import PathLike, atomic_path, check_output, check_room
 
-_SUFFIXES = (".npz", ".mat", ".h5", ".hdf5")
 _OTHER_SUFFIXES = ".npy .safetensors .pt .pth .pkl .csv .tsv .txt .xlsx .json .html .png .svg .pdf"
+_BLOCK_BYTES = 2**24
 
 
-def check_destination(
-    path: PathLike, inputs: Iterable[PathLike | None] = (), domain: str = "antenna"
-) -> None:
+@dataclass(frozen=True)
+class Form:
+    """How channels are stored: the options of `ChannelSet.save`."""
+
+    domain: str = "antenna"
+    normalise: bool = False
+
+    def __post_init__(self) -> None:
+        check_choice("output domain", self.domain, domains.DOMAINS)
+
+
+@dataclass(frozen=True, eq=False)
+class Output:
+    """A file to be written: `users` rows like those of `layout`, whose description it takes."""
+
+    path: Path
+    layout: ChannelSet
+    users: int
+    form: Form
+
+    def check(self) -> None:
+        """Refuse a path that can't be written, or whose disk has no room."""
+        check_destination(self.path)
+        check_room(self.path, sum(array.nbytes for array in self._arrays().values()))
+
+    def write(self, parts: Iterable[ChannelSet], permissions_of: Path | None = None) -> None:
+        """Write the users of `parts` in turn, whole or not at all, holding one part at a time."""
+        with self.writing(parts, permissions_of):
+            pass
+
+    @contextmanager
+    def writing(
+        self, parts: Iterable[ChannelSet], permissions_of: Path | None = None
+    ) -> Iterator[None]:
+        """As `write`, but the file takes its place only when the block ends."""
+        self.check()
+        with _replacing(self.path, permissions_of) as partial:
+            write_variables(partial, self.path.suffix, self._arrays(), self._blocks(parts))
+            yield
+
+    def write_index(self, index: Index) -> None:
+        """Write, in place of the users, the index of the shards that hold them."""
+        with _replacing(self.path) as partial:
+            write_variables(partial, self.path.suffix, self._shared() | index.arrays())
+
+    def _arrays(self) -> Arrays:
+        rows = self._rows(self.layout[:0])
+        pending = {k: Pending((self.users, *a.shape[1:]), a.dtype) for k, a in rows.items()}
+        return pending | self._shared()
+
+    def _blocks(self, parts: Iterable[ChannelSet]) -> Blocks:
+        for part in parts:
+            for rows in slabs(len(part), 1 + _BLOCK_BYTES // max(1, part.channels[:1].nbytes)):
+                yield self._rows(part[rows])
+
+    def _rows(self, part: ChannelSet) -> dict[str, np.ndarray]:
+        """The variables that have a row for each user."""
+        shapes = (self.layout.rx_shape, self.layout.tx_shape)
+        arrays = domains.encode(part.channels, shapes, self.form.domain, self.form.normalise)
+        if part.positions is not None:
+            arrays["positions"] = part.as_coordinates(part.positions)
+        return arrays | {"synthetic": part.synthetic}
+
+    def _shared(self) -> dict[str, np.ndarray]:
+        """The variables that hold for all users."""
+        layout = self.layout
+        arrays = {k: np.array(v) for k, v in layout.description().items() if v is not None}
+        if layout.bs_position is not None:
+            arrays["bs_position"] = layout.as_coordinates(layout.bs_position[None])[0]
+        return arrays
+
+
+def check_destination(path: PathLike, inputs: Iterable[PathLike | None] = ()) -> None:
     """Refuse, before any long work, what `save` can't write or what would replace an input."""
-    check_output(path, inputs)
-    check_choice("output domain", domain, domains.DOMAINS)
-    if Path(path).suffix.lower() not in _SUFFIXES:
+    given = [Path(source) for source in inputs if source is not None]
+    read = [*given, *(shard for source in given for shard in _shards(source))]
+    check_output(path, read)
+    if Path(path).suffix.lower() not in WRITTEN_SUFFIXES:
         raise InputError(f"{path}: the extension chooses the format. Use .npz, .mat or .h5.")
+    if read and {source.resolve() for source in read} & set(_shards(Path(path))):
+        raise InputError(
+            f"{path}: the output would replace an input, which is one of its shards. "
+            "Choose another name."
+        )
 
 
 def check_extension(path: PathLike, content: str, *fitting: str) -> None:
     """Refuse to write `content` under the name of another kind of file, which may well exist."""
     suffix = Path(path).suffix.lower()
-    if suffix in (*_SUFFIXES, *_OTHER_SUFFIXES.split()) and suffix not in fitting:
+    if suffix in (*WRITTEN_SUFFIXES, *_OTHER_SUFFIXES.split()) and suffix not in fitting:
         raise InputError(
             f"{path}: the output is {content}, not a {suffix} file. End its name with {fitting[0]}."
         )
 
 
-def save_all(
-    outputs: Mapping[Path, ChannelSet], *, domain: str = "antenna", normalise: bool = False
-) -> None:
+def save_all(sets: Mapping[Path, ChannelSet], form: Form) -> None:
     """Write each set to its path. None takes its place until all are written."""
     with ExitStack() as stack:
-        for path, data in outputs.items():
-            check_destination(path, domain=domain)
-            partial = stack.enter_context(atomic_path(path))
-            _write(partial, path.suffix, _variables(data, domain, normalise))
+        for path, data in sets.items():
+            stack.enter_context(Output(path, data, len(data), form).writing([data]))
 
 
-def _write(path: Path, suffix: str, arrays: dict[str, np.ndarray]) -> None:
-    if suffix.lower() == ".npz":
-        npy.write_npz(path, arrays)
-        return
-    from chanforge.formats import hdf5
-
-    if suffix.lower() != ".mat":
-        hdf5.write_hdf5(path, arrays)
-    elif max(array.nbytes for array in arrays.values()) <= matlab.MAX_V5_BYTES:
-        matlab.write_mat(path, _for_matlab(arrays))
-    else:
-        hdf5.write_mat73(path, _for_matlab(arrays))
+@contextmanager
+def _replacing(path: Path, permissions_of: Path | None = None) -> Iterator[Path]:
+    """As `atomic_path`. If an index is replaced, its shards go with it."""
+    with atomic_path(path, permissions_of) as partial:
+        yield partial
+        earlier = shard_index(path)
+    if earlier is not None:
+        earlier.remove_shards(path)
 
 
-def _variables(data: ChannelSet, domain: str, normalise: bool) -> dict[str, np.ndarray]:
-    arrays = domains.encode(data.channels, (data.rx_shape, data.tx_shape), domain, normalise)
-    if data.positions is not None:
-        arrays["positions"] = data.as_coordinates(data.positions)
-    arrays |= {k: np.array(value) for k, value in data.description().items() if value is not None}
-    if data.bs_position is not None:
-        arrays["bs_position"] = data.as_coordinates(data.bs_position[None])[0]
-    return arrays | {"synthetic": data.synthetic}
-
-
-def _for_matlab(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """A row for each user, and doubles for counts: MATLAB's integers round what they touch."""
-    columns = ("synthetic", domains.SCALE_NAME)
-    shaped = {k: a[:, None] if k in columns else np.atleast_2d(a) for k, a in arrays.items()}
-    return {k: a.astype(np.float64) if a.dtype.kind == "i" else a for k, a in shaped.items()}
+def _shards(path: Path) -> list[Path]:
+    index = shard_index(path)
+    return [] if index is None else index.find_shards(path)

@@ -1,16 +1,19 @@
-"""Tells what a file is by its first bytes, whatever its name, and lists its arrays."""
+"""Files of named arrays: read as what their first bytes say, and written as their name says."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import numpy as np
+
 from chanforge.errors import InputError
-from chanforge.formats import matlab, npy
+from chanforge.formats import matlab, npy, shards
+from chanforge.formats.blocks import Arrays, Blocks, Pending
 from chanforge.formats.variables import Variable
 from chanforge.storage.inputs import check_input, reading
 
 _HDF5 = b"\x89HDF\r\n\x1a\n"
-_BINARY_SUFFIXES = (".mat", ".npz", ".npy", ".h5", ".hdf5")
+WRITTEN_SUFFIXES = (".npz", ".mat", ".h5", ".hdf5")
 _READABLE = "Channels are read from .mat, .npz, .npy and HDF5 files, and from DeepMIMO folders"
 
 
@@ -34,7 +37,7 @@ def file_kind(path: Path) -> str:
         problem = "this is a Git LFS pointer, not the data. Fetch that with `git lfs pull`"
     elif head[8:10] == b'{"':
         problem = "this is a model, not data. Generate channels from it with `chanforge sample`"
-    elif path.suffix.lower() in _BINARY_SUFFIXES:
+    elif path.suffix.lower() in (*WRITTEN_SUFFIXES, ".npy"):
         problem = f"truncated, or not a {path.suffix} file inside. Save or copy it again"
     else:
         return "text"
@@ -43,7 +46,49 @@ def file_kind(path: Path) -> str:
 
 @contextmanager
 def open_variables(path: Path) -> Iterator[list[Variable]]:
-    """The arrays of a file. A fault within the block is reported under the file's name."""
+    """The arrays of a file, or of all the shards that it is the index of.
+
+    A fault within the block is reported under the file's name.
+    """
+    with _open_one(path) as variables:
+        index = shards.Index.among(variables)
+        yield variables if index is None else shards.joined(path, index, variables, _open_one)
+
+
+def shard_index(path: Path) -> shards.Index | None:
+    """The index in `path`, or None if that is any other file, or none."""
+    with suppress(InputError, OSError):
+        if path.stat().st_size <= shards.LARGEST_INDEX_BYTES:
+            with _open_one(path) as variables:
+                return shards.Index.among(variables)
+    return None
+
+
+def write_variables(path: Path, suffix: str, arrays: Arrays, blocks: Blocks = ()) -> None:
+    """Write `arrays` in the format of `suffix`, taking the rows of pending ones from `blocks`."""
+    suffix = suffix.lower()
+    if suffix == ".mat":
+        arrays = {name: _for_matlab(array) for name, array in arrays.items()}
+        blocks = ({k: v if v.ndim > 1 else v[:, None] for k, v in b.items()} for b in blocks)
+    if suffix == ".npz":
+        npy.write_npz(path, arrays, blocks)
+    elif suffix == ".mat" and max(a.nbytes for a in arrays.values()) <= matlab.MAX_V5_BYTES:
+        matlab.write_mat5(path, arrays, blocks)
+    else:
+        from chanforge.formats import hdf5
+
+        (hdf5.write_mat73 if suffix == ".mat" else hdf5.write_hdf5)(path, arrays, blocks)
+
+
+def _for_matlab(array: np.ndarray | Pending) -> np.ndarray | Pending:
+    """A row for each user, and doubles for counts: MATLAB's integers round what they touch."""
+    if isinstance(array, Pending):
+        return array if len(array.shape) > 1 else Pending((*array.shape, 1), array.dtype)
+    return np.atleast_2d(array).astype(float) if array.dtype.kind == "i" else np.atleast_2d(array)
+
+
+@contextmanager
+def _open_one(path: Path) -> Iterator[list[Variable]]:
     kind = file_kind(path)
     openers = {"NumPy .npy": npy.open_npy, "NumPy .npz": npy.open_npz, "MATLAB": matlab.open_mat}
     if kind == "HDF5":

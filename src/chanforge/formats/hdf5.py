@@ -1,15 +1,23 @@
-"""HDF5, and the MATLAB 7.3 files that are built on it."""
+"""HDF5, and the MATLAB 7.3 files that are built on it.
 
-from collections.abc import Iterator, Mapping
+h5py can crash when a disk fills under it. So it only lays a new file out, in memory, and the values
+are written to their places here.
+"""
+
+import io
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from typing import Any, BinaryIO
 
 import h5py
 import numpy as np
 
+from chanforge.formats.blocks import Arrays, Blocks, ColumnMajor, RowMajor, pieces
 from chanforge.formats.limits import check_claim
-from chanforge.formats.matlab import NOT_AN_ARRAY
+from chanforge.formats.matlab import NOT_AN_ARRAY, file_header
 from chanforge.formats.variables import (
     SLAB_BYTES,
     Variable,
@@ -20,7 +28,6 @@ from chanforge.formats.variables import (
     unreadable,
 )
 
-_MATLAB_HEADER = b"MATLAB 7.3 MAT-file, HDF5 schema 1.00 .".ljust(116) + bytes(8) + b"\x00\x02IM"
 _MATLAB_CLASSES = {"float32": "single", "float64": "double", "bool": "logical"}
 # HDF5 reads at full speed in slabs this large, whose runs of adjacent values are this long.
 _SLAB_BYTES, _RUN_VALUES = 4 * SLAB_BYTES, 9000
@@ -37,30 +44,84 @@ def open_hdf5(path: Path) -> Iterator[list[Variable]]:
         yield variables + [in_memory(n, a) for n, a in attributes.items() if a.dtype.kind in "iuf"]
 
 
-def write_hdf5(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
-    with h5py.File(path, "w") as file:
-        for name, values in arrays.items():
-            file[name] = values
+def write_hdf5(path: Path, arrays: Arrays, blocks: Blocks = ()) -> None:
+    with path.open("wb") as file:
+        offsets = _write_outline(file, arrays, for_matlab=False)
+        places = {name: RowMajor(file, offset) for name, offset in offsets.items()}
+        for name, values in pieces(arrays, blocks):
+            places[name].append(values)
 
 
-def write_mat73(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
+def write_mat73(path: Path, arrays: Arrays, blocks: Blocks = ()) -> None:
     """Write arrays of two or more axes as MATLAB does: axes reversed, complex as two fields."""
-    with h5py.File(path, "w", userblock_size=512) as file:
-        for name, values in arrays.items():
-            part = values.real.dtype
-            pair = np.dtype([("real", part), ("imag", part)])
-            stored = {"c": pair, "b": np.dtype(np.uint8)}.get(values.dtype.kind, part)
-            dataset = file.create_dataset(name, values.shape[::-1], stored)
-            dataset.attrs["MATLAB_class"] = np.bytes_(_MATLAB_CLASSES[part.name])
-            if values.dtype == bool:
-                dataset.attrs["MATLAB_int_decode"] = np.int32(1)
-            step = max(1, 64 * _SLAB_BYTES * len(values) // max(1, values.nbytes))
-            for rows in slabs(len(values), step):
-                slab = np.empty(values[rows].T.shape, values.dtype)
-                copy(slab, values[rows].T)
-                dataset[..., rows] = slab.view(stored)
-    with path.open("rb+") as file:
-        file.write(_MATLAB_HEADER)
+    with path.open("wb") as file:
+        file.write(file_header("MATLAB 7.3 MAT-file, HDF5 schema 1.00 .", 2))
+        offsets = _write_outline(file, arrays, for_matlab=True)
+        places = {name: ColumnMajor(file, arrays[name], at) for name, at in offsets.items()}
+        for name, values in pieces(arrays, blocks):
+            places[name].append(values)
+
+
+class _Outline(io.RawIOBase):
+    """A file that notes what is written where, and takes no memory for the gaps."""
+
+    def __init__(self) -> None:
+        self.writes: list[tuple[int, bytes]] = []
+        self.offsets: dict[str, int] = {}
+        self.position = self.size = 0
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self.position = offset + (0, self.position, self.size)[whence]
+        return self.position
+
+    def write(self, data: Any) -> int:
+        self.writes.append((self.position, bytes(data)))
+        self.size = max(self.size, self.seek(len(data), io.SEEK_CUR))
+        return len(data)
+
+    def truncate(self, size: Any = None) -> int:
+        self.size = size
+        return self.size
+
+
+def _write_outline(file: BinaryIO, arrays: Arrays, for_matlab: bool) -> dict[str, int]:
+    """Write all but the values, and return the offset at which each array's go."""
+    # In a thread, where Ctrl-C can't be raised inside HDF5's calls to the outline.
+    with ThreadPoolExecutor(1) as thread:
+        outline = thread.submit(_lay_out, arrays, for_matlab).result()
+    for offset, data in outline.writes:
+        file.seek(offset)
+        file.write(data)
+    file.truncate(outline.size)
+    return outline.offsets
+
+
+def _lay_out(arrays: Arrays, for_matlab: bool) -> _Outline:
+    outline = _Outline()
+    with h5py.File(outline, "w", userblock_size=512 if for_matlab else None) as file:
+        for name, array in arrays.items():
+            if for_matlab:
+                part = np.empty(0, array.dtype).real.dtype
+                pair = np.dtype([("real", part), ("imag", part)])
+                stored = {"c": pair, "b": np.dtype(np.uint8)}.get(array.dtype.kind, part)
+                dataset = _reserve(file, name, array.shape[::-1], stored)
+                dataset.attrs["MATLAB_class"] = np.bytes_(_MATLAB_CLASSES[part.name])
+                if array.dtype == bool:
+                    dataset.attrs["MATLAB_int_decode"] = np.int32(1)
+            else:
+                dataset = _reserve(file, name, array.shape, array.dtype)
+            if array.nbytes:
+                outline.offsets[name] = dataset.id.get_offset()
+    return outline
+
+
+def _reserve(file: h5py.File, name: str, shape: tuple[int, ...], dtype: np.dtype) -> h5py.Dataset:
+    """A contiguous dataset that has its place in the file, with nothing written there."""
+    creation = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    creation.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
+    creation.set_fill_time(h5py.h5d.FILL_TIME_NEVER)
+    # h5py ignores those settings for a scalar, which gets its place from a first value.
+    return file.create_dataset(name, shape, dtype, None if shape else 0, dcpl=creation)
 
 
 def _variable(name: str, dataset: h5py.Dataset) -> Variable:

@@ -2,20 +2,22 @@
 
 Plain arrays are streamed from the file here, because scipy.io can neither tell complex from real
 without loading a variable nor load one in less than twice its size. Structs and cells go to it.
+It can't write a variable in blocks either.
 """
 
 import io
 import math
 import struct
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
+from chanforge.formats.blocks import Arrays, Blocks, ColumnMajor, Pending, pieces
 from chanforge.formats.limits import check_claim
 from chanforge.formats.variables import (
     SLAB_BYTES,
@@ -29,9 +31,11 @@ from chanforge.formats.variables import (
 MAX_V5_BYTES = 2**31 - 1024
 
 _HEADER_BYTES = 128
+# Written as a number, these two letters show the byte order.
+_MI = int.from_bytes(b"MI")
 _MATRIX, _COMPRESSED = 14, 15
 _CELL, _STRUCT, _OPAQUE = 1, 2, 17
-_COMPLEX_FLAG = 0x800
+_COMPLEX_FLAG, _LOGICAL_FLAG = 0x800, 0x200
 _CLASSES = dict(enumerate(["f8", "f4", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"], start=6))
 _STORED = {
     1: "i1",
@@ -64,11 +68,50 @@ def open_mat(path: Path) -> Iterator[list[Variable]]:
     yield variables
 
 
-def write_mat(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
-    from scipy.io import savemat
+def file_header(text: str, version: int) -> bytes:
+    """The first bytes of a MATLAB file: `version` is 1 up to MATLAB 7, and 2 for 7.3."""
+    return text.encode().ljust(_HEADER_BYTES - 12) + bytes(8) + struct.pack("HH", version << 8, _MI)
 
+
+def write_mat5(path: Path, arrays: Arrays, blocks: Blocks = ()) -> None:
+    """Write arrays of two or more axes, uncompressed."""
     with path.open("wb") as file:
-        savemat(file, arrays)
+        file.write(file_header("MATLAB 5.0 MAT-file, written by chanforge", 1))
+        places = {name: _reserve(file, name, array) for name, array in arrays.items()}
+        file.truncate()
+        for name, values in pieces(arrays, blocks):
+            places[name].append(values)
+
+
+def _reserve(file: BinaryIO, name: str, array: np.ndarray | Pending) -> ColumnMajor:
+    """Write all of a variable but its values, and move to its end."""
+    kind = array.dtype.kind
+    parts = 2 if kind == "c" else 1
+    part = {"c": "f", "b": "u"}.get(kind, kind) + str(array.dtype.itemsize // parts)
+    flags = _code(_CLASSES, part) | {"c": _COMPLEX_FLAG, "b": _LOGICAL_FLAG}.get(kind, 0)
+    header = (
+        _small_element("u4", [flags, 0])
+        + _small_element("i4", list(array.shape))
+        + _small_element("i1", list(name.encode()))
+    )
+    size = array.nbytes // parts
+    padded = size + -size % 8
+    file.write(struct.pack("II", _MATRIX, len(header) + parts * (8 + padded)) + header)
+    offsets = []
+    for _ in range(parts):
+        file.write(struct.pack("II", _code(_STORED, part), size))
+        offsets.append(file.tell())
+        file.seek(padded, io.SEEK_CUR)
+    return ColumnMajor(file, array, *offsets)
+
+
+def _small_element(dtype: str, values: list[int]) -> bytes:
+    data = np.array(values, dtype).tobytes()
+    return struct.pack("II", _code(_STORED, dtype), len(data)) + data + bytes(-len(data) % 8)
+
+
+def _code(codes: dict[int, str], dtype: str) -> int:
+    return next(code for code, name in codes.items() if name == dtype)
 
 
 class _Inflater(io.RawIOBase):

@@ -1,9 +1,11 @@
 """NumPy's .npy and .npz. Nothing is ever unpickled."""
 
 import math
+import shutil
+import tempfile
 import zipfile
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,9 +13,11 @@ from typing import Any
 import numpy as np
 
 from chanforge.errors import InputError
+from chanforge.formats.blocks import Arrays, Blocks, pieces, raw_bytes
 from chanforge.formats.limits import check_claim
 from chanforge.formats.variables import Variable, fill_from_stream, number_type, unreadable
 
+_SPOOL_BYTES = 2**24
 PICKLED = (
     "pickled Python objects, which can run code and are never loaded. Save plain arrays instead: "
     "np.savez(FILE, channels=np.stack(channels), positions=np.stack(positions))"
@@ -42,10 +46,31 @@ def open_npz(path: Path) -> Iterator[list[Variable]]:
         ]
 
 
-def write_npz(path: Path, arrays: Mapping[str, Any]) -> None:
-    # Given a name, NumPy would add ".npz" to ".NPZ".
-    with path.open("wb") as file:
-        np.savez(file, **arrays)
+def write_npz(path: Path, arrays: Arrays, blocks: Blocks = ()) -> None:
+    """An archive takes one member at a time: the largest goes straight in, and the others wait."""
+    largest = max(arrays, key=lambda name: arrays[name].nbytes)
+    with zipfile.ZipFile(path, "w") as archive, ExitStack() as stack:
+        waiting = {
+            name: stack.enter_context(tempfile.SpooledTemporaryFile(_SPOOL_BYTES, dir=path.parent))
+            for name in arrays
+            if name != largest
+        }
+        with _new_member(archive, largest, arrays) as member:
+            for name, values in pieces(arrays, blocks):
+                waiting.get(name, member).write(raw_bytes(values))
+        for name, spool in waiting.items():
+            spool.seek(0)
+            with _new_member(archive, name, arrays) as member:
+                shutil.copyfileobj(spool, member)
+
+
+@contextmanager
+def _new_member(archive: zipfile.ZipFile, name: str, arrays: Arrays) -> Iterator[Any]:
+    descr = np.lib.format.dtype_to_descr(arrays[name].dtype)
+    header = {"descr": descr, "fortran_order": False, "shape": arrays[name].shape}
+    with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+        np.lib.format.write_array_header_1_0(member, header)
+        yield member
 
 
 def _variable(name: str, open_stream: Callable[[], Any], size: int) -> Variable:
