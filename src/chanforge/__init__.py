@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from chanforge.tasks.training import train_task as train_task
     from chanforge.training.checkpoints import checkpoints as checkpoints
     from chanforge.workflows.augment import augment as augment
+    from chanforge.workflows.augment import augment_to as augment_to
     from chanforge.workflows.check import check as check
     from chanforge.workflows.demo import demo as demo
     from chanforge.workflows.evaluate import evaluate as evaluate
@@ -34,6 +35,7 @@ _HOMES = {
     "InputError": "errors",
     "Model": "generators.model",
     "augment": "workflows.augment",
+    "augment_to": "workflows.augment",
     "check": "workflows.check",
     "checkpoints": "training.checkpoints",
     "demo": "workflows.demo",

@@ -6,9 +6,18 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from chanforge.cli import options
-from chanforge.cli.options import Json, Normalise, OutDomain, Reading, Seed
-from chanforge.errors import InputError
+from chanforge.cli.groups import grouped
+from chanforge.cli.options import (
+    Json,
+    Normalise,
+    OutDomain,
+    Reading,
+    Seed,
+    option,
+    switch,
+)
+from chanforge.cli.printing import print_json, printable
+from chanforge.storage.atomic import check_distinct
 
 if TYPE_CHECKING:
     from chanforge.dataset.channel_set import ChannelSet
@@ -20,13 +29,13 @@ Source = Annotated[
 ]
 
 
-@options.reads_channels
+@grouped
 def inspect(
     file: Source,
     reading: Reading,
     plot: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="Draw the site and a few channels: .png, .svg or .pdf."),
+        option("Draw the site and a few channels: .png, .svg or .pdf.", "FILE"),
     ] = None,
     as_json: Json = False,
 ) -> None:
@@ -36,19 +45,19 @@ def inspect(
     from chanforge.reporting import overview
 
     if plot is not None:
-        overview.check_picture_path(plot, [file, reading.get("positions")])
-    data, notes = load_with_notes(file, **reading)
+        overview.check_picture_path(plot, [file, reading.positions])
+    data, notes = load_with_notes(file, **reading.given())
     summary = summarise(data) | {"read_as": notes}
     if plot is not None:
         overview.save_picture(data, plot)
         logger.info(f"Wrote {plot}.")
     if as_json:
-        options.print_json(summary)
+        print_json(summary)
     else:
-        print(options.printable(overview.summary_text(summary)))
+        print(printable(overview.summary_text(summary)))
 
 
-@options.reads_channels
+@grouped
 def convert(
     file: Source,
     out: Annotated[Path, typer.Argument(help="The .npz, .mat or .h5 file to write.")],
@@ -58,54 +67,47 @@ def convert(
 ) -> None:
     """Rewrite any file that can be read under the standard names and axes."""
     from chanforge.dataset.files import load
-    from chanforge.dataset.saving import check_destination
+    from chanforge.dataset.saving import Form, check_destination, save_all
 
-    check_destination(out, [file, reading.get("positions")], out_domain)
-    data = load(file, **reading)
-    data.save(out, domain=out_domain, normalise=normalise)
+    check_destination(out, [file, reading.positions])
+    form = Form(out_domain, normalise)
+    data = load(file, **reading.given())
+    save_all({out: data}, form)
     _say_written(data, out)
 
 
-@options.reads_channels
+@grouped
 def split(
     file: Source,
     train: Annotated[Path, typer.Argument(help="The training set to write.")],
     test: Annotated[Path, typer.Argument(help="The test set to write.")],
     reading: Reading,
-    count: Annotated[int, typer.Option(metavar="N", help="Users to train on.")] = 100,
+    count: Annotated[int, option("Users to train on.", "N")] = 100,
     test_count: Annotated[
-        int | None, typer.Option(metavar="N", help="Users to test on. Default: all that may be.")
+        int | None, option("Users to test on. Default: all that may be.", "N")
     ] = None,
     by: Annotated[
         str,
-        typer.Option(
-            metavar="random|blocks|distance",
-            help="Test anywhere, in other squares of the map, or farther from the base station.",
+        option(
+            "Test anywhere, in other squares of the map, or farther from the base station.",
+            "random|blocks|distance",
         ),
     ] = "random",
-    block_size: Annotated[
-        float | None, typer.Option(metavar="METRES", help="Default: an eighth of the site.")
-    ] = None,
-    radius: Annotated[
-        float | None, typer.Option(metavar="METRES", help="Default: the median distance.")
-    ] = None,
-    with_path: Annotated[
-        bool, typer.Option("--with-path", help="Draw only users that have a path.")
-    ] = False,
+    block_size: Annotated[float | None, option("Default: an eighth of the site.", "METRES")] = None,
+    radius: Annotated[float | None, option("Default: the median distance.", "METRES")] = None,
+    with_path: Annotated[bool, switch("--with-path", "Draw only users that have a path.")] = False,
     seed: Seed = 0,
 ) -> None:
     """Draw a small training set and a disjoint test set from one file."""
     from chanforge.dataset import splitting
     from chanforge.dataset.files import load
-    from chanforge.dataset.saving import check_destination, save_all
+    from chanforge.dataset.saving import Form, check_destination, save_all
 
     for out in (train, test):
-        check_destination(out, [file, reading.get("positions")])
-    # Compared without case, as macOS and Windows compare names.
-    if str(train.resolve()).lower() == str(test.resolve()).lower():
-        raise InputError(f"{test}: both sets would go to this file. Give two names.")
+        check_destination(out, [file, reading.positions])
+    check_distinct(test, train, "both sets")
     parts = splitting.split(
-        load(file, **reading),
+        load(file, **reading.given()),
         count,
         test_count,
         by=by,
@@ -115,7 +117,7 @@ def split(
         seed=seed,
     )
     outputs = dict(zip((train, test), parts, strict=True))
-    save_all(outputs)
+    save_all(outputs, Form())
     for out, part in outputs.items():
         _say_written(part, out)
 

@@ -4,13 +4,23 @@ import logging
 import shlex
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from chanforge.cli import options
-from chanforge.cli.generate import BsPorts, BsSide, Measured, Snr
-from chanforge.cli.options import Device, Json, Reading, Seed
+from chanforge.cli.groups import grouped
+from chanforge.cli.options import (
+    BsPorts,
+    BsSide,
+    Device,
+    Json,
+    Measured,
+    Reading,
+    Seed,
+    Snr,
+    option,
+)
+from chanforge.cli.printing import print_json, printable
 
 if TYPE_CHECKING:
     from chanforge.workflows.check import Check
@@ -19,24 +29,16 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 
-def _file(text: str) -> Any:
-    return typer.Option(metavar="FILE", help=text)
+Report = Annotated[Path | None, option("An .html report to write.", "FILE")]
+Folder = Annotated[Path, option("The folder to write into.", "DIR")]
 
 
-def _count(text: str) -> Any:
-    return typer.Option(metavar="N", help=text)
-
-
-Report = Annotated[Path | None, _file("An .html report to write.")]
-Folder = Annotated[Path, typer.Option(metavar="DIR", help="The folder to write into.")]
-
-
-@options.reads_channels
+@grouped
 def evaluate(
     generated: Annotated[Path, typer.Argument(help="Generated channels, or an augmented set.")],
     real: Annotated[Path, typer.Argument(help="Real channels that the generator has not seen.")],
     reading: Reading,
-    measured: Annotated[Path | None, _file("What the generator learned from.")] = None,
+    measured: Annotated[Path | None, option("What the generator learned from.", "FILE")] = None,
     bs_side: BsSide = None,
     report: Report = None,
     as_json: Json = False,
@@ -48,18 +50,18 @@ def evaluate(
     from chanforge.dataset.files import load_all
     from chanforge.workflows.evaluate import evaluate as run
 
-    _check_report(report, [generated, real, measured, reading.get("positions")])
-    truth, drawn, learned = load_all([real, generated, measured], **reading)
+    _check_report(report, [generated, real, measured, reading.positions])
+    truth, drawn, learned = load_all([real, generated, measured], **reading.given())
     _show(run(drawn, truth, learned, bs_side=bs_side), report, as_json)
 
 
-@options.reads_channels
+@grouped
 def check(
     measured: Measured,
     reading: Reading,
     report: Report = None,
     as_json: Json = False,
-    steps: Annotated[int | None, _count("Training steps in each fold. Default: few.")] = None,
+    steps: Annotated[int | None, option("Training steps in each fold. Default: few.", "N")] = None,
     bs_side: BsSide = None,
     bs_ports: BsPorts = None,
     snr: Snr = None,
@@ -69,8 +71,8 @@ def check(
     """Say, from the measurements alone, whether the default beats the simple baselines."""
     from chanforge.dataset.files import load
 
-    _check_report(report, [measured, reading.get("positions"), bs_ports])
-    channel_set = load(measured, **reading)
+    _check_report(report, [measured, reading.positions, bs_ports])
+    channel_set = load(measured, **reading.given())
 
     from chanforge.workflows.check import check as run
 
@@ -81,7 +83,7 @@ def check(
 def demo(
     out: Folder = Path("chanforge-demo"),
     seed: Annotated[int, typer.Option(min=0, help="Each seed is another site.")] = 0,
-    steps: Annotated[int | None, _count("Training steps. Default: the method's own.")] = None,
+    steps: Annotated[int | None, option("Training steps. Default: the method's own.", "N")] = None,
     as_json: Json = False,
     device: Device = None,
 ) -> None:
@@ -99,7 +101,7 @@ def demo(
     logger.info(f"\nWrote the channels and a report to {out}. Open {out / REPORT} in a browser.")
 
 
-@options.reads_channels
+@grouped
 def reproduce(
     experiment: Annotated[
         str, typer.Argument(help="figure-5, -6, -7, -9, -11, table-1, ris-figure-3 or -4.")
@@ -107,16 +109,21 @@ def reproduce(
     out: Folder,
     reading: Reading,
     size: Annotated[
-        str, typer.Option(metavar="quick|paper", help="Minutes on a laptop, or the paper's own.")
+        str, option("Minutes on a laptop, or the paper's own.", "quick|paper")
     ] = "quick",
-    data: Annotated[Path | None, _file("A site to use in place of the built-in one.")] = None,
-    test: Annotated[Path | None, _file("Users to test on. Default: the rest of --data.")] = None,
-    test_outside: Annotated[
-        Path | None, _file("Users outside the measured area. Default: the far half of --data.")
+    data: Annotated[
+        Path | None, option("A site to use in place of the built-in one.", "FILE")
     ] = None,
-    measured_users: Annotated[int | None, _count("Users to learn from.")] = None,
-    tested_users: Annotated[int | None, _count("Users to test on.")] = None,
-    steps: Annotated[int | None, _count("Training steps for every trained method.")] = None,
+    test: Annotated[
+        Path | None, option("Users to test on. Default: the rest of --data.", "FILE")
+    ] = None,
+    test_outside: Annotated[
+        Path | None,
+        option("Users outside the measured area. Default: the far half of --data.", "FILE"),
+    ] = None,
+    measured_users: Annotated[int | None, option("Users to learn from.", "N")] = None,
+    tested_users: Annotated[int | None, option("Users to test on.", "N")] = None,
+    steps: Annotated[int | None, option("Training steps for every trained method.", "N")] = None,
     as_json: Json = False,
     seed: Seed = 0,
     device: Device = None,
@@ -126,7 +133,7 @@ def reproduce(
     from chanforge.reporting.terminal import numbers_text
     from chanforge.workflows.reproduce import reproduce as run
 
-    pool, inside, outside = load_all([data, test, test_outside], **reading)
+    pool, inside, outside = load_all([data, test, test_outside], **reading.given())
     result = run(
         experiment,
         out,
@@ -141,7 +148,7 @@ def reproduce(
         device=device,
     )
     if as_json:
-        options.print_json({"numbers": result.numbers, "settings": result.settings})
+        print_json({"numbers": result.numbers, "settings": result.settings})
     elif text := numbers_text(result.numbers):
         print(text)
     logger.info(f"Wrote {', '.join(map(str, result.files))}.")
@@ -155,11 +162,10 @@ def _check_report(report: Path | None, inputs: list[Path | None]) -> None:
 
 
 def _show(result: "Evaluation | Check", report: Path | None, as_json: bool) -> None:
-    from chanforge.cli.main import printable
     from chanforge.reporting.terminal import result_text
 
     if as_json:
-        options.print_json(result.to_json())
+        print_json(result.to_json())
     else:
         print(printable(result_text(result.verdict, result.table())))
     if report is not None:

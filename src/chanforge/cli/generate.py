@@ -1,153 +1,133 @@
 """The commands that fit models and use them: augment, fit, sample and predict."""
 
 import logging
+import math
 import sys
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from chanforge.cli import options
-from chanforge.cli.options import Device, Json, Normalise, OutDomain, Reading, Seed
+from chanforge.cli.groups import Group, grouped
+from chanforge.cli.options import (
+    FITTING,
+    BsPorts,
+    BsSide,
+    ChannelsOut,
+    Device,
+    Json,
+    Measured,
+    ModelOut,
+    Normalise,
+    OutDomain,
+    PositionsName,
+    PositionUnits,
+    Reading,
+    Resuming,
+    Ring,
+    Seed,
+    Snr,
+    check_model_output,
+    option,
+    radii,
+)
+from chanforge.cli.printing import print_json
 from chanforge.generators.registry import DEFAULT_METHOD, METHODS
-from chanforge.storage.atomic import atomic_path, check_output
+from chanforge.storage.atomic import atomic_path, check_output, check_room
 
 if TYPE_CHECKING:
-    from chanforge.dataset.channel_set import ChannelSet
+    from chanforge.generators.export import Written
 
 logger = logging.getLogger(__name__)
 
-
-def _setting(text: str, metavar: str, panel: str = "Fitting") -> Any:
-    return typer.Option(help=text, metavar=metavar, rich_help_panel=panel)
-
-
 _UNET = "Fitting the published U-Net (cddim, its ablations, flow)"
-
-Measured = Annotated[Path, typer.Argument(help="Measured channels, with their positions.")]
-ModelFile = Annotated[Path, typer.Argument(help="A model that `chanforge fit` wrote.")]
-ChannelsOut = Annotated[Path, typer.Option(metavar="FILE", help="A .npz, .mat or .h5 to write.")]
-Ring = Annotated[
-    str | None,
-    typer.Option(
-        metavar="INNER,OUTER",
-        help="Place users between these distances from the base station, in metres.",
-    ),
-]
-MethodName = Annotated[str, _setting(f"One of: {', '.join(METHODS)}.", "NAME")]
-Steps = Annotated[int | None, _setting("Training steps. Default: the method's own.", "N")]
-BsSide = Annotated[
-    str | None, _setting("The base station's side. Default: the one with more antennas.", "tx|rx")
-]
-BsPorts = Annotated[
-    Path | None, _setting("A table of the base station's port coordinates.", "FILE")
-]
-Snr = Annotated[
-    float | None, _setting("The SNR of the measured channels. Default: estimated.", "DB")
-]
-Size = Annotated[
-    str | None, _setting("62k parameters, or the 15.6M of the authors.", "small|released", _UNET)
-]
-Sampler = Annotated[str | None, _setting("Default: ddim.", "ddim|ddpm", _UNET)]
-SamplingSteps = Annotated[int | None, _setting("Default: 256, or 10 for flow.", "N", _UNET)]
-PositionUnits = Annotated[
-    str | None,
-    typer.Option(metavar="UNITS", help="For unnamed columns of --at: metres, latlon or lonlat."),
-]
-PositionsName = Annotated[
-    str | None, typer.Option(metavar="NAME", help="The variable of --at, or its columns as X,Y,Z.")
-]
 _AT_HELP = "A table of positions, or any file that holds some."
 
+ModelFile = Annotated[Path, typer.Argument(help="A model that `chanforge fit` wrote.")]
 
-@options.reads_channels
+
+@dataclass(frozen=True, kw_only=True)
+class Fitting(Group):
+    """The keywords of `chanforge.fit`."""
+
+    method: Annotated[str, option(f"One of: {', '.join(METHODS)}.", "NAME", FITTING)] = (
+        DEFAULT_METHOD
+    )
+    steps: Annotated[
+        int | None, option("Training steps. Default: the method's own.", "N", FITTING)
+    ] = None
+    bs_side: BsSide = None
+    bs_ports: BsPorts = None
+    snr: Snr = None
+    size: Annotated[
+        str | None, option("62k parameters, or the 15.6M of the authors.", "small|released", _UNET)
+    ] = None
+    sampler: Annotated[str | None, option("Default: ddim.", "ddim|ddpm", _UNET)] = None
+    sampling_steps: Annotated[int | None, option("Default: 256, or 10 for flow.", "N", _UNET)] = (
+        None
+    )
+    seed: Seed = 0
+    device: Device = None
+
+
+@grouped
 def augment(
+    *,
     measured: Measured,
-    count: Annotated[int, typer.Option(help="Users to write, the measured ones included.")],
+    count: Annotated[int, option("Users to write, the measured ones included.")],
     out: ChannelsOut,
-    reading: Reading,
     ring: Ring = None,
-    method: MethodName = DEFAULT_METHOD,
-    steps: Steps = None,
-    bs_side: BsSide = None,
-    bs_ports: BsPorts = None,
-    snr: Snr = None,
-    size: Size = None,
-    sampler: Sampler = None,
-    sampling_steps: SamplingSteps = None,
     out_domain: OutDomain = "antenna",
     normalise: Normalise = False,
-    seed: Seed = 0,
-    device: Device = None,
+    fitting: Fitting,
+    resuming: Resuming,
+    reading: Reading,
 ) -> None:
     """Learn the site, and write the measured channels followed by generated ones."""
     from chanforge.dataset.files import load
     from chanforge.dataset.saving import check_destination
 
-    check_destination(out, [measured, reading.get("positions"), bs_ports], out_domain)
-    radii = _radii(ring)
-    channel_set = load(measured, **reading)
+    inputs = [measured, reading.positions, fitting.bs_ports]
+    check_destination(out, inputs)
+    distances = radii(ring)
+    with resuming.keeping(out, inputs):
+        channel_set = load(measured, **reading.given())
 
-    from chanforge.workflows.augment import augment as run
+        from chanforge.workflows.augment import augment_to
 
-    augmented = run(
-        channel_set,
-        count,
-        method,
-        ring=radii,
-        seed=seed,
-        device=device,
-        steps=steps,
-        bs_side=bs_side,
-        bs_ports=bs_ports,
-        snr=snr,
-        size=size,
-        sampler=sampler,
-        sampling_steps=sampling_steps,
-    )
-    _write(augmented, out, out_domain, normalise)
+        written = augment_to(
+            out,
+            channel_set,
+            count,
+            ring=distances,
+            domain=out_domain,
+            normalise=normalise,
+            **fitting.given(),
+        )
+    _say_written(written, out)
 
 
-@options.reads_channels
+@grouped
 def fit(
-    measured: Measured,
-    out: Annotated[Path, typer.Option(metavar="MODEL", help="The .safetensors file to write.")],
-    reading: Reading,
-    method: MethodName = DEFAULT_METHOD,
-    steps: Steps = None,
-    bs_side: BsSide = None,
-    bs_ports: BsPorts = None,
-    snr: Snr = None,
-    size: Size = None,
-    sampler: Sampler = None,
-    sampling_steps: SamplingSteps = None,
-    seed: Seed = 0,
-    device: Device = None,
+    measured: Measured, out: ModelOut, fitting: Fitting, resuming: Resuming, reading: Reading
 ) -> None:
     """Learn the site, and write a model for `sample` and `predict`."""
     from chanforge.dataset.files import load
-    from chanforge.dataset.saving import check_extension
 
-    check_output(out, [measured, reading.get("positions"), bs_ports])
-    check_extension(out, "a model", ".safetensors")
-    channel_set = load(measured, **reading)
+    inputs = [measured, reading.positions, fitting.bs_ports]
+    check_model_output(out, inputs)
+    with resuming.keeping(out, inputs):
+        channel_set = load(measured, **reading.given())
 
-    from chanforge.generators.model import fit as run
+        from chanforge.generators.model import fit as run
+        from chanforge.training.processes import torchrun_group
 
-    model = run(
-        channel_set,
-        method,
-        seed=seed,
-        device=device,
-        steps=steps,
-        bs_side=bs_side,
-        bs_ports=bs_ports,
-        snr=snr,
-        size=size,
-        sampler=sampler,
-        sampling_steps=sampling_steps,
-    )
-    model.save(out)
+        model, group = run(channel_set, **fitting.given()), torchrun_group()
+        if group.rank == 0:
+            model.save(out)
+        # No process may remove the checkpoint before the model is safe.
+        group.gather(None)
     logger.info(f"Wrote the model to {out}.")
 
 
@@ -155,10 +135,10 @@ def sample(
     model: ModelFile,
     out: ChannelsOut,
     count: Annotated[
-        int | None, typer.Option(help="Users with a path, spread over the measured region.")
+        int | None, option("Users with a path, spread over the measured region.")
     ] = None,
     ring: Ring = None,
-    at: Annotated[Path | None, typer.Option(metavar="POSITIONS", help=_AT_HELP)] = None,
+    at: Annotated[Path | None, option(_AT_HELP, "POSITIONS")] = None,
     positions_name: PositionsName = None,
     position_units: PositionUnits = None,
     out_domain: OutDomain = "antenna",
@@ -170,9 +150,10 @@ def sample(
     from chanforge.dataset.files import load_positions
     from chanforge.dataset.saving import check_destination
 
-    check_destination(out, [model, at], out_domain)
-    radii = _radii(ring)
+    check_destination(out, [model, at])
+    distances = radii(ring)
 
+    from chanforge.generators.export import write_draws
     from chanforge.generators.model import load_model
 
     fitted = load_model(model, device=device)
@@ -181,19 +162,20 @@ def sample(
         if at is None
         else load_positions(at, fitted.description, position_units, positions_name)
     )
-    generated = fitted.sample(count, at=positions, ring=radii, seed=seed)
-    _write(generated, out, out_domain, normalise)
+    if count is not None:
+        # Placing so many users would itself take minutes.
+        check_room(out, count * 8 * math.prod(fitted.channel_shape))
+    draws = fitted.draws(count, at=positions, ring=distances, seed=seed)
+    _say_written(write_draws(draws, out, domain=out_domain, normalise=normalise), out)
 
 
 def predict(
     model: ModelFile,
-    at: Annotated[Path, typer.Option(metavar="POSITIONS", help=_AT_HELP)],
+    at: Annotated[Path, option(_AT_HELP, "POSITIONS")],
     positions_name: PositionsName = None,
     position_units: PositionUnits = None,
-    out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The CSV to write. Default: print it.")
-    ] = None,
-    top: Annotated[int, typer.Option(help="Beams to list for each position.")] = 3,
+    out: Annotated[Path | None, option("The CSV to write. Default: print it.", "FILE")] = None,
+    top: Annotated[int, option("Beams to list for each position.")] = 3,
     as_json: Json = False,
     device: Device = None,
 ) -> None:
@@ -215,22 +197,20 @@ def predict(
             prediction.write_csv(file)
         logger.info(f"Wrote {len(prediction.positions):,} predictions to {out}.")
     if as_json:
-        options.print_json(prediction.as_dict())
+        print_json(prediction.as_dict())
     elif out is None:
         prediction.write_csv(sys.stdout)
 
 
-def _radii(ring: str | None) -> tuple[float, ...] | None:
-    return None if ring is None else options.parse_numbers(ring, "--ring", "100,200")
-
-
-def _write(channel_set: "ChannelSet", out: Path, domain: str, normalise: bool) -> None:
-    channel_set.save(out, domain=domain, normalise=normalise)
-    generated = channel_set.synthetic
+def _say_written(written: "Written", out: Path) -> None:
     parts = {
-        "measured": (~generated).sum(),
-        "generated": generated.sum(),
-        "with no path": (~channel_set.has_path).sum(),
+        "measured": written.users - written.generated,
+        "generated": written.generated,
+        "with no path": written.without_path,
     }
     counts = ", ".join(f"{count:,} {kind}" for kind, count in parts.items() if count)
-    logger.info(f"Wrote {len(channel_set):,} users to {out}: {counts}.")
+    logger.info(f"Wrote {written.users:,} users to {out}: {counts}.")
+    if written.shards:
+        logger.info(
+            f"It is the index of {len(written.shards)} shards beside it: keep them together."
+        )

@@ -1,6 +1,7 @@
 """The `chanforge` command."""
 
 import logging
+import os
 import sys
 from collections.abc import Sequence
 from typing import Annotated
@@ -8,8 +9,10 @@ from typing import Annotated
 import typer
 
 from chanforge.cli import data, evidence, generate, ris, simulate, tasks
-from chanforge.cli.options import printable
+from chanforge.cli.printing import StandardError
 from chanforge.errors import InputError
+
+_SHARED_COMMANDS = ("augment", "fit", "sample")
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -48,20 +51,32 @@ def _options(
     """Learn a radio site from a few measured channels, and generate the rest."""
 
 
-class _StandardError(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        label = f"{record.levelname.capitalize()}: " if record.levelno > logging.INFO else ""
-        # sys.stderr is looked up each time, as a progress bar swaps it to keep lines above itself.
-        print(label + printable(record.getMessage()), file=sys.stderr)
+def _join_torchrun(command: str) -> None:
+    """Leave the talking to rank 0, and refuse a command that every process would repeat."""
+    from chanforge.progress import console
+    from chanforge.training.processes import torchrun_group
+
+    group = torchrun_group()
+    if group.size > 1 and command not in _SHARED_COMMANDS:
+        raise InputError(
+            f"`{command}` doesn't share its work, so all {group.size} processes would repeat it. "
+            f"Run it without torchrun, which is for {', '.join(_SHARED_COMMANDS)}."
+        )
+    if group.rank:
+        logging.getLogger("chanforge").setLevel(logging.ERROR)
+        console.quiet = True
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its status: 2, after a message, for a mistake of the user's."""
-    logger, handler = logging.getLogger("chanforge"), _StandardError()
+    logger, handler = logging.getLogger("chanforge"), StandardError()
     level = logger.level
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     try:
+        # Asked here, since joining the other processes imports torch.
+        if "TORCHELASTIC_RUN_ID" in os.environ:
+            _join_torchrun(next(iter(arguments or sys.argv[1:]), "--help"))
         app(arguments, prog_name="chanforge")
     except InputError as error:
         logger.error("%s", error)

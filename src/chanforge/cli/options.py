@@ -1,98 +1,151 @@
 """Options that several commands share, declared once."""
 
-import functools
-import inspect
-import json
-from collections.abc import Callable
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from chanforge.cli.groups import Group
+from chanforge.errors import InputError
+from chanforge.storage.atomic import check_distinct, check_output
+
+
+def option(text: str, metavar: str | None = None, panel: str | None = None) -> Any:
+    return typer.Option(help=text, metavar=metavar, rich_help_panel=panel)
+
+
+def switch(flag: str, text: str, panel: str | None = None) -> Any:
+    return typer.Option(flag, help=text, rich_help_panel=panel)
+
+
+FITTING = "Fitting"
+_FILES, _PATHS = "Reading files", "Reading paths (DeepMIMO, quadriga-lib)"
+_RESUMING = "Resuming after an interruption"
+
 Seed = Annotated[int, typer.Option(min=0, help="The same seed gives the same output.")]
-Device = Annotated[
-    str | None, typer.Option(help="cpu, cuda or cuda:N. Default: CUDA where there is one.")
-]
-Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
-OutDomain = Annotated[
-    str, typer.Option(metavar="NAME", help="Write channels as antenna, beamspace or paper.")
-]
+Device = Annotated[str | None, option("cpu, cuda or cuda:N. Default: CUDA where there is one.")]
+Json = Annotated[bool, switch("--json", "Print the result as one JSON object.")]
+Measured = Annotated[Path, typer.Argument(help="Measured channels, with their positions.")]
+ModelOut = Annotated[Path, option("The .safetensors file to write.", "MODEL")]
+ChannelsOut = Annotated[Path, option("A .npz, .mat or .h5 to write.", "FILE")]
+OutDomain = Annotated[str, option("Write channels as antenna, beamspace or paper.", "NAME")]
 Normalise = Annotated[
-    bool, typer.Option("--normalise", help="Divide each written channel by its largest magnitude.")
+    bool, switch("--normalise", "Divide each written channel by its largest magnitude.")
+]
+Ring = Annotated[
+    str | None,
+    option("Place users between these distances from the base station, in metres.", "INNER,OUTER"),
+]
+PositionUnits = Annotated[
+    str | None, option("For unnamed columns of --at: metres, latlon or lonlat.", "UNITS")
+]
+PositionsName = Annotated[
+    str | None, option("The variable of --at, or its columns as X,Y,Z.", "NAME")
+]
+BsSide = Annotated[
+    str | None,
+    option("The base station's side. Default: the one with more antennas.", "tx|rx", FITTING),
+]
+BsPorts = Annotated[
+    Path | None, option("A table of the base station's port coordinates.", "FILE", FITTING)
+]
+Snr = Annotated[
+    float | None, option("The SNR of the measured channels. Default: estimated.", "DB", FITTING)
 ]
 
-# The keywords of `chanforge.load` that the user gave.
-Reading = dict[str, Any]
 
-_FILES, _SCENARIOS = "Reading files", "Reading paths (DeepMIMO, quadriga-lib)"
-_READING_OPTIONS: dict[str, tuple[type, str | None, str, str]] = {
-    "positions": (Path, "FILE", _FILES, "A table or array with the users' positions."),
-    "axes": (str, "NAMES", _FILES, "The order of the axes, such as rx,tx,users."),
-    "channels_name": (str, "NAME", _FILES, "The variable with the channels, or REAL,IMAG."),
-    "positions_name": (str, "NAME", _FILES, "The variable with the positions."),
-    "position_units": (str, "UNITS", _FILES, "For unnamed coordinates: metres, latlon or lonlat."),
-    "domain": (str, "NAME", _FILES, "The file's domain: antenna, beamspace or paper."),
-    "tx": (str, "SHAPE", _FILES, "The transmit array, such as 32 or 4x4."),
-    "rx": (str, "SHAPE", _FILES, "The receive array, such as 4 or 2x2."),
-    "bs_position": (str, "X,Y,Z", _FILES, "The base station, in the positions' coordinates."),
-    "carrier_hz": (float, "HZ", _FILES, "The carrier frequency."),
-    "subcarrier_spacing_hz": (float, "HZ", _FILES, "The step between subcarriers."),
-    "drop_invalid": (bool, None, _FILES, "Leave out rows with NaN or infinite values."),
-    "bs": (int, "N", _SCENARIOS, "The base station, counting from 1. Default: the first."),
-    "subcarriers": (
-        str,
-        "N",
-        _SCENARIOS,
-        "How many about the carrier, or START:STOP:STEP from it.",
-    ),
-    "tx_rotation": (str, "X,Y,Z", _SCENARIOS, "Degrees about x, y and z for the transmit array."),
-    "rx_rotation": (str, "X,Y,Z", _SCENARIOS, "Degrees about x, y and z for the receive array."),
-}
+@dataclass(frozen=True, kw_only=True)
+class Reading(Group):
+    """The keywords of `chanforge.load`. `positions` is one of the command's inputs."""
 
-
-def reads_channels(command: Callable[..., None]) -> Callable[..., None]:
-    """Give `command` the reading options, which arrive in its parameter `reading: Reading`.
-
-    Use them as `load(path, **reading)`. `reading.get("positions")` is one of the command's inputs.
-    """
-    own = [p for p in inspect.signature(command).parameters.values() if p.name != "reading"]
-    shared = [_parameter(name, *spec) for name, spec in _READING_OPTIONS.items()]
-
-    @functools.wraps(command)
-    def with_reading(**arguments: Any) -> None:
-        given = {name: arguments.pop(name) for name in _READING_OPTIONS}
-        reading = {name: v for name, v in given.items() if v is not None and v is not False}
-        command(**arguments, reading=reading)
-
-    with_reading.__signature__ = inspect.Signature(own + shared)  # type: ignore[attr-defined]
-    with_reading.__annotations__ = {p.name: p.annotation for p in own + shared}
-    return with_reading
-
-
-def parse_numbers(text: str, option: str, example: str) -> tuple[float, ...]:
-    """As many comma-separated numbers as `example` has."""
-    from chanforge.dataset.validation import parse_numbers as parse
-
-    return parse(text, option, example)
-
-
-def printable(text: str) -> str:
-    """`text` with control characters spelled out, so that a file can't drive the terminal."""
-    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
-
-
-def print_json(result: dict[str, Any]) -> None:
-    """Print one strict JSON object: NaN and infinity, which JSON lacks, become null."""
-    text = json.dumps(result, default=lambda array: array.tolist())
-    print(json.dumps(json.loads(text, parse_constant=lambda _: None), indent=2))
-
-
-def _parameter(
-    name: str, kind: Any, metavar: str | None, panel: str, text: str
-) -> inspect.Parameter:
-    flag = "--" + name.replace("_", "-")
-    option = typer.Option(flag, metavar=metavar, help=text, rich_help_panel=panel)
-    kind, default = (bool, False) if kind is bool else (kind | None, None)
-    return inspect.Parameter(
-        name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, option]
+    positions: Annotated[
+        Path | None, option("A table or array with the users' positions.", "FILE", _FILES)
+    ] = None
+    axes: Annotated[
+        str | None, option("The order of the axes, such as rx,tx,users.", "NAMES", _FILES)
+    ] = None
+    channels_name: Annotated[
+        str | None, option("The variable with the channels, or REAL,IMAG.", "NAME", _FILES)
+    ] = None
+    positions_name: Annotated[
+        str | None, option("The variable with the positions.", "NAME", _FILES)
+    ] = None
+    position_units: Annotated[
+        str | None, option("For unnamed coordinates: metres, latlon or lonlat.", "UNITS", _FILES)
+    ] = None
+    domain: Annotated[
+        str | None, option("The file's domain: antenna, beamspace or paper.", "NAME", _FILES)
+    ] = None
+    tx: Annotated[str | None, option("The transmit array, such as 32 or 4x4.", "SHAPE", _FILES)] = (
+        None
     )
+    rx: Annotated[str | None, option("The receive array, such as 4 or 2x2.", "SHAPE", _FILES)] = (
+        None
+    )
+    bs_position: Annotated[
+        str | None, option("The base station, in the positions' coordinates.", "X,Y,Z", _FILES)
+    ] = None
+    carrier_hz: Annotated[float | None, option("The carrier frequency.", "HZ", _FILES)] = None
+    subcarrier_spacing_hz: Annotated[
+        float | None, option("The step between subcarriers.", "HZ", _FILES)
+    ] = None
+    drop_invalid: Annotated[
+        bool, switch("--drop-invalid", "Leave out rows with NaN or infinite values.", _FILES)
+    ] = False
+    bs: Annotated[
+        int | None, option("The base station, counting from 1. Default: the first.", "N", _PATHS)
+    ] = None
+    subcarriers: Annotated[
+        str | None, option("How many about the carrier, or START:STOP:STEP from it.", "N", _PATHS)
+    ] = None
+    tx_rotation: Annotated[
+        str | None, option("Degrees about x, y and z for the transmit array.", "X,Y,Z", _PATHS)
+    ] = None
+    rx_rotation: Annotated[
+        str | None, option("Degrees about x, y and z for the receive array.", "X,Y,Z", _PATHS)
+    ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Resuming(Group):
+    checkpoint: Annotated[
+        Path | None,
+        option("Where training keeps its progress. Default: OUT.checkpoint.", "FILE", _RESUMING),
+    ] = None
+    checkpoint_every: Annotated[
+        float | None, option("Between two checkpoints. Default: 30.", "SECONDS", _RESUMING)
+    ] = None
+
+    def keeping(
+        self, out: Path | None, inputs: Iterable[Path | None]
+    ) -> AbstractContextManager[None]:
+        """A block whose training resumes when the same command is run again."""
+        from chanforge.training.checkpoints import checkpoints
+
+        path = self.checkpoint or (out and Path(f"{out}.checkpoint"))
+        if path is None:
+            if self.checkpoint_every is not None:
+                raise InputError("--checkpoint-every needs a file. Add --out or --checkpoint.")
+            return nullcontext()
+        # A scenario's folder may hold the checkpoint, which replaces no other kind of file.
+        check_output(path, [source for source in inputs if source and not source.is_dir()])
+        if out is not None:
+            check_distinct(path, out, "the checkpoint and the output")
+        every = self.checkpoint_every
+        return checkpoints(path) if every is None else checkpoints(path, every)
+
+
+def check_model_output(out: Path, inputs: Iterable[Path | None]) -> None:
+    from chanforge.dataset.saving import check_extension
+
+    check_output(out, inputs)
+    check_extension(out, "a model", ".safetensors")
+
+
+def radii(ring: str | None) -> tuple[float, ...] | None:
+    from chanforge.dataset.validation import parse_numbers
+
+    return None if ring is None else parse_numbers(ring, "--ring", "100,200")

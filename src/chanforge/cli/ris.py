@@ -4,47 +4,52 @@ import logging
 import math
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from chanforge.cli.options import Device, Json, Seed, print_json
-from chanforge.storage.atomic import check_output
+from chanforge.cli.groups import grouped
+from chanforge.cli.options import (
+    Device,
+    Json,
+    ModelOut,
+    Resuming,
+    Seed,
+    check_model_output,
+    option,
+    switch,
+)
+from chanforge.cli.printing import print_json
 
 logger = logging.getLogger(__name__)
 
 app = typer.Typer(no_args_is_help=True, help="Recover a double-RIS channel from a part of it.")
 
-
-def _option(metavar: str, text: str, panel: str | None = None) -> Any:
-    return typer.Option(metavar=metavar, help=text, rich_help_panel=panel)
-
-
 _SYSTEM, _SEEN = "The system", "The observation"
-Out = Annotated[Path, _option("FILE", "The .npz file to write.")]
+Out = Annotated[Path, option("The .npz file to write.", "FILE")]
 Channels = Annotated[Path, typer.Argument(help="A file with `channels`, such as an estimate.")]
 
 
 @app.command()
 def simulate(
-    count: Annotated[int, _option("N", "The number of cases.")],
+    count: Annotated[int, option("The number of cases.", "N")],
     out: Out,
-    antennas: Annotated[int, _option("N", "At the base station.", _SYSTEM)] = 4,
-    m1: Annotated[str, _option("ROWSxCOLUMNS", "RIS₁, such as 16 or 4x4.", _SYSTEM)] = "16",
-    m2: Annotated[str, _option("ROWSxCOLUMNS", "RIS₂, which the mask covers.", _SYSTEM)] = "16",
-    spacing: Annotated[float, _option("WAVELENGTHS", "Between elements.", _SYSTEM)] = 0.25,
-    k_factor: Annotated[float, _option("RATIO", "Each link's Rician factor.", _SYSTEM)] = 0.0,
+    antennas: Annotated[int, option("At the base station.", "N", _SYSTEM)] = 4,
+    m1: Annotated[str, option("RIS₁, such as 16 or 4x4.", "ROWSxCOLUMNS", _SYSTEM)] = "16",
+    m2: Annotated[str, option("RIS₂, which the mask covers.", "ROWSxCOLUMNS", _SYSTEM)] = "16",
+    spacing: Annotated[float, option("Between elements.", "WAVELENGTHS", _SYSTEM)] = 0.25,
+    k_factor: Annotated[float, option("Each link's Rician factor.", "RATIO", _SYSTEM)] = 0.0,
     antenna_correlation: Annotated[
-        float, _option("R", "Between neighbouring antennas.", _SYSTEM)
+        float, option("Between neighbouring antennas.", "R", _SYSTEM)
     ] = 0.0,
-    mask_ratio: Annotated[float, _option("SHARE", "Of RIS₂ that is hidden.", _SEEN)] = 0.2,
+    mask_ratio: Annotated[float, option("Of RIS₂ that is hidden.", "SHARE", _SEEN)] = 0.2,
     mask_pattern: Annotated[
-        str, _option("random|regular|block", "Drawn for each case.", _SEEN)
+        str, option("Drawn for each case.", "random|regular|block", _SEEN)
     ] = "random",
-    snr: Annotated[float, _option("DB", "Against the mean power of all cases.", _SEEN)] = 10.0,
-    pilots: Annotated[int, _option("N", "Received under random phases.", _SEEN)] = 0,
+    snr: Annotated[float, option("Against the mean power of all cases.", "DB", _SEEN)] = 10.0,
+    pilots: Annotated[int, option("Received under random phases.", "N", _SEEN)] = 0,
     partial: Annotated[
-        bool, typer.Option("--partial", help="Write the observations without the true channels.")
+        bool, switch("--partial", "Write the observations without the true channels.")
     ] = False,
     seed: Seed = 0,
 ) -> None:
@@ -71,30 +76,26 @@ def simulate(
 
 
 @app.command()
+@grouped
 def fit(
     train: Annotated[list[Path], typer.Argument(help="Full channels or observations, pooled.")],
-    out: Annotated[Path, _option("MODEL", "The .safetensors file to write.")],
-    method: Annotated[
-        str, _option("NAME", "bayes, cdm, lstm, cgan, lmmse or zero-fill.")
-    ] = "bayes",
+    out: ModelOut,
+    resuming: Resuming,
+    method: Annotated[str, option("bayes, cdm, lstm, cgan, lmmse or zero-fill.", "NAME")] = "bayes",
     partial: Annotated[
-        bool, typer.Option("--partial", help="Learn from the observations, not the full channels.")
+        bool, switch("--partial", "Learn from the observations, not the full channels.")
     ] = False,
-    steps: Annotated[
-        int | None, _option("N", "Default: 100 for bayes, 2,000 for networks.")
-    ] = None,
+    steps: Annotated[int | None, option("Default: 100 for bayes, 2,000 for networks.", "N")] = None,
     seed: Seed = 0,
     device: Device = None,
 ) -> None:
     """Learn an estimator. One model serves every SNR, mask and scale."""
-    from chanforge.dataset.saving import check_extension
+    check_model_output(out, train)
+    with resuming.keeping(out, train):
+        from chanforge import ris
 
-    check_output(out, train)
-    check_extension(out, "a model", ".safetensors")
-    from chanforge import ris
-
-    sets = [ris.load(path).without_channels() if partial else ris.load(path) for path in train]
-    ris.fit(sets, method, steps=steps, seed=seed, device=device).save(out)
+        sets = [ris.load(path).without_channels() if partial else ris.load(path) for path in train]
+        ris.fit(sets, method, steps=steps, seed=seed, device=device).save(out)
     logger.info(f"Wrote {out}, fitted to {sum(map(len, sets)):,} cases.")
 
 
@@ -103,12 +104,12 @@ def estimate(
     model: Annotated[Path, typer.Argument(help="A model from `chanforge ris fit`.")],
     observed: Annotated[Path, typer.Argument(help="`observed`, `mask` and `noise_variance`.")],
     out: Out,
-    samples: Annotated[int, _option("N", "Also write this many posterior samples a case.")] = 0,
+    samples: Annotated[int, option("Also write this many posterior samples a case.", "N")] = 0,
     sampler: Annotated[
-        str | None, _option("few-step|paper", "For cdm's samples. Default: few-step.")
+        str | None, option("For cdm's samples. Default: few-step.", "few-step|paper")
     ] = None,
-    guidance: Annotated[float | None, _option("λ₂", "For cdm. Default: 1.")] = None,
-    no_pilots: Annotated[bool, typer.Option("--no-pilots", help="Ignore the pilots.")] = False,
+    guidance: Annotated[float | None, option("For cdm. Default: 1.", "λ₂")] = None,
+    no_pilots: Annotated[bool, switch("--no-pilots", "Ignore the pilots.")] = False,
     seed: Seed = 0,
     device: Device = None,
 ) -> None:
@@ -147,7 +148,7 @@ def phases(channels: Channels, out: Out, seed: Seed = 0) -> None:
 def evaluate(
     estimate: Channels,
     truth: Annotated[Path, typer.Argument(help="The true `channels` of the same cases.")],
-    link_snr: Annotated[float, _option("DB", "At one antenna, under random phases.")] = 0.0,
+    link_snr: Annotated[float, option("At one antenna, under random phases.", "DB")] = 0.0,
     as_json: Json = False,
     seed: Seed = 0,
 ) -> None:

@@ -2,59 +2,58 @@
 
 import logging
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from chanforge.cli.generate import ChannelsOut, PositionsName, PositionUnits, Ring
-from chanforge.cli.options import parse_numbers
+from chanforge.cli.options import (
+    ChannelsOut,
+    PositionsName,
+    PositionUnits,
+    Ring,
+    option,
+    radii,
+)
 
 logger = logging.getLogger(__name__)
-
-
-def _option(panel: str, metavar: str, text: str) -> Any:
-    return typer.Option(metavar=metavar, help=text, rich_help_panel=panel)
-
 
 _BAND, _URBAN, _CEILING = "The band", "The urban site", "The ceiling site"
 
 
 def simulate(
     out: ChannelsOut,
-    count: Annotated[int | None, typer.Option(help="Users to place on the site.")] = None,
+    count: Annotated[int | None, option("Users to place on the site.")] = None,
     ring: Ring = None,
-    at: Annotated[
-        Path | None, typer.Option(metavar="POSITIONS", help="Positions, in place of --count.")
-    ] = None,
-    site: Annotated[str, typer.Option(metavar="urban|ceiling", help="The kind of site.")] = "urban",
+    at: Annotated[Path | None, option("Positions, in place of --count.", "POSITIONS")] = None,
+    site: Annotated[str, option("The kind of site.", "urban|ceiling")] = "urban",
     seed: Annotated[int, typer.Option(min=0, help="Each seed is another site.")] = 0,
     users_seed: Annotated[int, typer.Option(min=0, help="Other users on the same site.")] = 0,
-    carrier_hz: Annotated[float | None, _option(_BAND, "HZ", "Default: 28e9, or 2.6e9.")] = None,
-    subcarriers: Annotated[int | None, _option(_BAND, "N", "Default: 1.")] = None,
-    subcarrier_spacing_hz: Annotated[float | None, _option(_BAND, "HZ", "Default: 2.5e6.")] = None,
+    carrier_hz: Annotated[float | None, option("Default: 28e9, or 2.6e9.", "HZ", _BAND)] = None,
+    subcarriers: Annotated[int | None, option("Default: 1.", "N", _BAND)] = None,
+    subcarrier_spacing_hz: Annotated[float | None, option("Default: 2.5e6.", "HZ", _BAND)] = None,
     tx: Annotated[
-        str | None, _option(_URBAN, "ROWSxCOLUMNS", "The base station's array. Default: 32.")
+        str | None, option("The base station's array. Default: 32.", "ROWSxCOLUMNS", _URBAN)
     ] = None,
     rx: Annotated[
-        str | None, _option(_URBAN, "ROWSxCOLUMNS", "The user's array. Default: 4.")
+        str | None, option("The user's array. Default: 4.", "ROWSxCOLUMNS", _URBAN)
     ] = None,
     spacing: Annotated[
-        float | None, _option(_URBAN, "WAVELENGTHS", "At the base station. Default: 0.5.")
+        float | None, option("At the base station. Default: 0.5.", "WAVELENGTHS", _URBAN)
     ] = None,
     bearing: Annotated[
-        float | None, _option(_URBAN, "DEGREES", "The array's azimuth, from x towards y.")
+        float | None, option("The array's azimuth, from x towards y.", "DEGREES", _URBAN)
     ] = None,
-    tilt: Annotated[float | None, _option(_URBAN, "DEGREES", "Its tilt downwards.")] = None,
-    roll: Annotated[float | None, _option(_URBAN, "DEGREES", "Its turn about boresight.")] = None,
+    tilt: Annotated[float | None, option("Its tilt downwards.", "DEGREES", _URBAN)] = None,
+    roll: Annotated[float | None, option("Its turn about boresight.", "DEGREES", _URBAN)] = None,
     bs_ports: Annotated[
-        Path | None, _option(_URBAN, "FILE", "Any array, as port coordinates in wavelengths.")
+        Path | None, option("Any array, as port coordinates in wavelengths.", "FILE", _URBAN)
     ] = None,
     k_factor_db: Annotated[
-        float | None, _option(_URBAN, "DB", "The median K-factor. Default: 2.7.")
+        float | None, option("The median K-factor. Default: 2.7.", "DB", _URBAN)
     ] = None,
-    antennas: Annotated[int | None, _option(_CEILING, "N", "Default: 40.")] = None,
+    antennas: Annotated[int | None, option("Default: 40.", "N", _CEILING)] = None,
     step: Annotated[
-        float | None, _option(_CEILING, "WAVELENGTHS", "Between measurements. Default: 0.2.")
+        float | None, option("Between measurements. Default: 0.2.", "WAVELENGTHS", _CEILING)
     ] = None,
     positions_name: PositionsName = None,
     position_units: PositionUnits = None,
@@ -68,7 +67,7 @@ def simulate(
     channel_set = run(
         count,
         at=None if at is None else load_positions(at, None, position_units, positions_name),
-        ring=None if ring is None else parse_numbers(ring, "--ring", "100,200"),
+        ring=radii(ring),
         site=site,
         seed=seed,
         users_seed=users_seed,

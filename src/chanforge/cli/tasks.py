@@ -1,154 +1,128 @@
 """`chanforge task`: train what channels are generated for, and score it on real ones."""
 
 import logging
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from chanforge.cli import options
-from chanforge.cli.generate import BsSide
-from chanforge.cli.options import Device, Json, Reading, Seed
+from chanforge.cli.groups import Group, grouped
+from chanforge.cli.options import (
+    BsSide,
+    Device,
+    Json,
+    Reading,
+    Resuming,
+    Seed,
+    check_model_output,
+    option,
+    switch,
+)
+from chanforge.cli.printing import print_json
 from chanforge.errors import InputError
-from chanforge.storage.atomic import check_output
 
 logger = logging.getLogger(__name__)
 
 app = typer.Typer(no_args_is_help=True, help="Train for a task, and score it on real channels.")
 
 
-def _option(text: str, metavar: str) -> Any:
-    return typer.Option(metavar=metavar, help=text)
+@dataclass(frozen=True, kw_only=True)
+class Run(Group):
+    """What every task's command takes."""
+
+    test: Annotated[Path, option("Real channels that are not in the training set.", "FILE")]
+    train: Annotated[
+        Path | None, option("Channels to train on: measured or augmented.", "FILE")
+    ] = None
+    out: Annotated[Path | None, option("A .safetensors file for the model.", "MODEL")] = None
+    model: Annotated[Path | None, option("Score this saved model, and train none.", "FILE")] = None
+    as_json: Json = False
+    seed: Seed = 0
+    device: Device = None
+    resuming: Resuming
+    reading: Reading
 
 
-Train = Annotated[Path | None, _option("Channels to train on: measured or augmented.", "FILE")]
-Test = Annotated[Path, _option("Real channels that are not in the training set.", "FILE")]
-Out = Annotated[Path | None, _option("A .safetensors file for the trained model.", "MODEL")]
-Saved = Annotated[Path | None, _option("Score this saved model, and train none.", "FILE")]
-Steps = Annotated[
-    int | None, _option("Training steps. Default: a few minutes' worth at most.", "N")
-]
+@dataclass(frozen=True, kw_only=True)
+class Training(Group):
+    """The settings of `train_task` that all tasks have."""
+
+    steps: Annotated[
+        int | None, option("Training steps. Default: a few minutes' worth at most.", "N")
+    ] = None
+    bs_side: BsSide = None
 
 
-@app.command()
-@options.reads_channels
-def compression(
-    test: Test,
-    reading: Reading,
-    train: Train = None,
-    ratio: Annotated[float | None, _option("Of the channel to its code. Default: 8.", "R")] = None,
-    bits: Annotated[int | None, _option("Quantise each number of the code word.", "N")] = None,
-    runs: Annotated[int | None, _option("Keep the best of this many, by validation.", "K")] = None,
+@dataclass(frozen=True, kw_only=True)
+class Compression(Training):
+    ratio: Annotated[float | None, option("Of the channel to its code. Default: 8.", "R")] = None
+    bits: Annotated[int | None, option("Quantise each number of the code word.", "N")] = None
+    runs: Annotated[int | None, option("Keep the best of this many, by validation.", "K")] = None
     random_phase: Annotated[
-        bool, typer.Option("--random-phase", help="Give each drawn channel a fresh common phase.")
-    ] = False,
-    steps: Steps = None,
-    batch: Annotated[int | None, _option("Default: 200, or fewer of large channels.", "N")] = None,
+        bool, switch("--random-phase", "Give each drawn channel a fresh common phase.")
+    ] = False
+    batch: Annotated[int | None, option("Default: 200, or fewer of large channels.", "N")] = None
     learning_rate: Annotated[
-        float | None, _option("Published: 2e-3. Default: higher, the fewer the steps.", "RATE")
-    ] = None,
-    bs_side: BsSide = None,
-    out: Out = None,
-    model: Saved = None,
-    as_json: Json = False,
-    seed: Seed = 0,
-    device: Device = None,
-) -> None:
-    """Train CRNet for CSI feedback, and report its NMSE and SGCS."""
-    settings = {
-        "ratio": ratio,
-        "bits": bits,
-        "runs": runs,
-        "random_phase": random_phase or None,
-        "steps": steps,
-        "batch": batch,
-        "learning_rate": learning_rate,
-        "bs_side": bs_side,
-    }
-    _run("compression", train, test, reading, settings, out, model, as_json, seed, device)
+        float | None, option("Published: 2e-3. Default: higher, the fewer the steps.", "RATE")
+    ] = None
 
 
-@app.command()
-@options.reads_channels
-def alignment(
-    test: Test,
-    reading: Reading,
-    train: Train = None,
-    probes: Annotated[int | None, _option("Beam pairs measured. Default: 16.", "K")] = None,
+@dataclass(frozen=True, kw_only=True)
+class Alignment(Training):
+    probes: Annotated[int | None, option("Beam pairs measured. Default: 16.", "K")] = None
     features: Annotated[
-        str | None, _option("linear is as published. Default: scale-free.", "scale-free|linear")
-    ] = None,
-    tx_power_dbm: Annotated[float | None, _option("Default: 35.", "DBM")] = None,
-    bandwidth_hz: Annotated[float | None, _option("Default: 100e6.", "HZ")] = None,
+        str | None, option("linear is as published. Default: scale-free.", "scale-free|linear")
+    ] = None
+    tx_power_dbm: Annotated[float | None, option("Default: 35.", "DBM")] = None
+    bandwidth_hz: Annotated[float | None, option("Default: 100e6.", "HZ")] = None
     noise_figure_db: Annotated[
-        float | None, _option("Default: 13, for noise of -81 dBm in 100 MHz.", "DB")
-    ] = None,
-    spreading_gain: Annotated[float | None, _option("Of each probe. Default: 16.", "G")] = None,
+        float | None, option("Default: 13, for noise of -81 dBm in 100 MHz.", "DB")
+    ] = None
+    spreading_gain: Annotated[float | None, option("Of each probe. Default: 16.", "G")] = None
     initial_access: Annotated[
-        float | None, _option("The initial-access term's share of the loss. Default: 0.", "SHARE")
-    ] = None,
+        float | None, option("The initial-access term's share of the loss. Default: 0.", "SHARE")
+    ] = None
     access_snr_db: Annotated[
-        float | None, _option("The SNR at which a probe finds a user. Default: -5.", "DB")
-    ] = None,
-    steps: Steps = None,
-    bs_side: BsSide = None,
-    out: Out = None,
-    model: Saved = None,
-    as_json: Json = False,
-    seed: Seed = 0,
-    device: Device = None,
-) -> None:
-    """Train the grid-free beam alignment engine, and report its SNR beside four references."""
-    settings = {
-        "probes": probes,
-        "features": features,
-        "tx_power_dbm": tx_power_dbm,
-        "bandwidth_hz": bandwidth_hz,
-        "noise_figure_db": noise_figure_db,
-        "spreading_gain": spreading_gain,
-        "initial_access": initial_access,
-        "access_snr_db": access_snr_db,
-        "steps": steps,
-        "bs_side": bs_side,
-    }
-    _run("alignment", train, test, reading, settings, out, model, as_json, seed, device)
+        float | None, option("The SNR at which a probe finds a user. Default: -5.", "DB")
+    ] = None
 
 
-@app.command()
-@options.reads_channels
-def beam_prediction(
-    test: Test,
-    reading: Reading,
-    train: Train = None,
+@dataclass(frozen=True, kw_only=True)
+class BeamPrediction(Training):
     codebook: Annotated[
-        Path | None, _option("Set A: a matrix with a beam in each row. Default: DFT.", "FILE")
-    ] = None,
-    oversampling: Annotated[int | None, _option("Of the DFT beams. Default: 2.", "N")] = None,
+        Path | None, option("Set A: a matrix with a beam in each row. Default: DFT.", "FILE")
+    ] = None
+    oversampling: Annotated[int | None, option("Of the DFT beams. Default: 2.", "N")] = None
     set_b: Annotated[
         str | None,
-        _option("The measured beams: a count, or rows from 0. Default: a quarter.", "N|I,J,..."),
-    ] = None,
+        option("The measured beams: a count, or rows from 0. Default: a quarter.", "N|I,J,..."),
+    ] = None
     error_db: Annotated[
-        float | None, _option("The deviation of each measured power. Default: 1.", "DB")
-    ] = None,
-    steps: Steps = None,
-    bs_side: BsSide = None,
-    out: Out = None,
-    model: Saved = None,
-    as_json: Json = False,
-    seed: Seed = 0,
-    device: Device = None,
-) -> None:
+        float | None, option("The deviation of each measured power. Default: 1.", "DB")
+    ] = None
+
+
+@app.command()
+@grouped
+def compression(run: Run, training: Compression) -> None:
+    """Train CRNet for CSI feedback, and report its NMSE and SGCS."""
+    _run("compression", run, training.given())
+
+
+@app.command()
+@grouped
+def alignment(run: Run, training: Alignment) -> None:
+    """Train the grid-free beam alignment engine, and report its SNR beside four references."""
+    _run("alignment", run, training.given())
+
+
+@app.command()
+@grouped
+def beam_prediction(run: Run, training: BeamPrediction) -> None:
     """Learn the best beam of set A from the powers of set B, and report the accuracy."""
-    settings = {
-        "codebook": codebook,
-        "oversampling": oversampling,
-        "set_b": None if set_b is None else _count_or_rows(set_b),
-        "error_db": error_db,
-        "steps": steps,
-        "bs_side": bs_side,
-    }
-    _run("beam-prediction", train, test, reading, settings, out, model, as_json, seed, device)
+    set_b = {} if training.set_b is None else {"set_b": _count_or_rows(training.set_b)}
+    _run("beam-prediction", run, training.given() | set_b)
 
 
 def _count_or_rows(text: str) -> int | list[int]:
@@ -161,44 +135,40 @@ def _count_or_rows(text: str) -> int | list[int]:
     return numbers if len(numbers) > 1 else numbers[0]
 
 
-def _run(
-    task: str,
-    train: Path | None,
-    test: Path,
-    reading: Reading,
-    settings: dict[str, Any],
-    out: Path | None,
-    saved: Path | None,
-    as_json: bool,
-    seed: int,
-    device: str | None,
-) -> None:
+def _run(task: str, run: Run, settings: dict[str, Any]) -> None:
     from chanforge.dataset.files import load_all
-    from chanforge.dataset.saving import check_extension
+
+    if (run.train is None) == (run.model is None):
+        raise InputError("Give either channels to train on (--train) or a saved model (--model).")
+    for_training = [*settings, *["out"] * (run.out is not None), *run.resuming.given()]
+    if run.model is not None and for_training:
+        flag = for_training[0].replace("_", "-")
+        raise InputError(f"--{flag} applies to training. Leave it out with --model.")
+    inputs = [run.train, run.test, settings.get("codebook"), run.reading.positions]
+    if run.out is not None:
+        check_model_output(run.out, inputs)
+    with run.resuming.keeping(run.out, inputs):
+        tested, trained = load_all([run.test, run.train], **run.reading.given())
+
+        from chanforge.tasks.training import TASKS, train_task
+
+        if run.model is not None:
+            figures = TASKS[task].load(run.model, device=run.device).score(tested, seed=run.seed)
+        else:
+            model, figures = train_task(
+                task, trained, tested, seed=run.seed, device=run.device, **settings
+            )
+            if run.out is not None:
+                model.save(run.out)
+                logger.info(f"Wrote the model to {run.out}.")
+    _show(figures, run.as_json)
+
+
+def _show(figures: dict[str, Any], as_json: bool) -> None:
     from chanforge.reporting.terminal import numbers_text
 
-    if (train is None) == (saved is None):
-        raise InputError("Give either channels to train on (--train) or a saved model (--model).")
-    given = [name for name, value in (settings | {"out": out}).items() if value is not None]
-    if saved is not None and given:
-        option = given[0].replace("_", "-")
-        raise InputError(f"--{option} applies to training. Leave it out with --model.")
-    if out is not None:
-        check_output(out, [train, test, settings.get("codebook"), reading.get("positions")])
-        check_extension(out, "a model", ".safetensors")
-    tested, trained = load_all([test, train], **reading)
-
-    from chanforge.tasks.training import TASKS, train_task
-
-    if saved is not None:
-        figures = TASKS[task].load(saved, device=device).score(tested, seed=seed)
-    else:
-        model, figures = train_task(task, trained, tested, seed=seed, device=device, **settings)
-        if out is not None:
-            model.save(out)
-            logger.info(f"Wrote the model to {out}.")
     if as_json:
-        options.print_json(figures)
+        print_json(figures)
     else:
         references = figures.pop("references", {})
         counts = {name: value for name, value in figures.items() if isinstance(value, int)}

@@ -1,15 +1,19 @@
 """The main job: a few measured channels in, a large dataset out."""
 
+from pathlib import Path
 from typing import Any
 
 from chanforge.checks import whole_number
 from chanforge.dataset.channel_set import ChannelSet
+from chanforge.dataset.saving import Form, Output, check_destination
 from chanforge.errors import InputError
 from chanforge.formats.limits import check_memory
 from chanforge.generators import checks
+from chanforge.generators.export import Written, write_draws
 from chanforge.generators.interface import Generator
 from chanforge.generators.model import fit
 from chanforge.generators.registry import DEFAULT_METHOD, find_method
+from chanforge.storage.atomic import PathLike
 
 
 def augment(
@@ -27,19 +31,53 @@ def augment(
     The generated rows are those of `fit(...).sample(count - len(measured), ring=ring, seed=seed)`,
     and are marked in `synthetic`. The other arguments are those of `fit`.
     """
+    missing = _missing_users(measured, count, method, ring)
+    # The joined set is a copy, so the generated rows are held twice.
+    check_memory(f"{count:,} users", 2 * int(count) * measured.channels[:1].nbytes)
+    model = fit(measured, method, seed=seed, device=device, **settings)
+    return ChannelSet.concatenate([measured, model.sample(missing, ring=ring, seed=seed)])
+
+
+def augment_to(
+    path: PathLike,
+    measured: ChannelSet,
+    count: Any,
+    method: str = DEFAULT_METHOD,
+    *,
+    ring: Any = None,
+    seed: Any = 0,
+    device: str | None = None,
+    domain: str = "antenna",
+    normalise: bool = False,
+    distributed: bool = True,
+    **settings: Any,
+) -> Written:
+    """Write what `augment(...).save(path)` would, without holding the set in memory.
+
+    `domain` and `normalise` are those of `ChannelSet.save`. Under torchrun the processes share the
+    fit and write a shard each, unless `distributed` is false.
+    """
+    missing = _missing_users(measured, count, method, ring)
+    check_destination(path, [measured.source] if Path(measured.source).is_file() else [])
+    Output(Path(path), measured, int(count), Form(domain, normalise)).check()
+    model = fit(measured, method, seed=seed, device=device, distributed=distributed, **settings)
+    draws = model.draws(missing, ring=ring, seed=seed)
+    return write_draws(
+        draws, path, measured=measured, domain=domain, normalise=normalise, distributed=distributed
+    )
+
+
+def _missing_users(measured: ChannelSet, count: Any, method: str, ring: Any) -> int:
+    """How many users to generate. What would fail only after the fit is refused here."""
     missing = whole_number("The count", count) - len(measured)
     if missing < 1:
         raise InputError(
             f"{measured.source}: there are {len(measured):,} users already, and the count is the "
             f"total with them. Give a count above {len(measured):,}."
         )
-    # The joined set is a copy, so the generated rows are held twice.
-    check_memory(f"{count:,} users", 2 * int(count) * measured.channels[:1].nbytes)
     if ring is not None:
         checks.checked_ring(ring)
         finds_station = find_method(method).load().bs_position is not Generator.bs_position
         if measured.bs_position is None and not finds_station:
             raise InputError(checks.RING_WITHOUT_STATION)
-
-    model = fit(measured, method, seed=seed, device=device, **settings)
-    return ChannelSet.concatenate([measured, model.sample(missing, ring=ring, seed=seed)])
+    return missing
