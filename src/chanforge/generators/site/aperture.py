@@ -15,6 +15,9 @@ from jaxtyping import Complex, Float, Int
 from torch import Tensor
 
 _OVERSAMPLING = 3
+# Up to this size a product with all beams is as quick as an FFT; on a covariance, to four times it.
+_MOST_DENSE_PORTS = 32
+_BATCH_USERS, _BATCH_ENTRIES = 256, 2**19
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,20 +87,25 @@ class Aperture:
 
     def peak_share(self, snapshots: Complex[Tensor, "users looks ports"]) -> float:
         """The share of power in the best beam, as a mean over users."""
-        power = snapshots.abs().square().sum((1, 2))
-        return float((self.power_spectrum(snapshots).amax(1) / power).mean())
+        shares = [
+            self.power_spectrum(snapshots[rows]).amax(1) / port_powers(snapshots[rows]).sum(1)
+            for rows in batches(snapshots)
+        ]
+        return float(torch.cat(shares).mean())
 
     def power_spectrum(
         self, snapshots: Complex[Tensor, "users looks ports"]
     ) -> Float[Tensor, "users beams"]:
         """Power at each frequency of `search_grid`, summed over looks and polarisations."""
         users, looks, ports = snapshots.shape
-        if looks > 2 * ports:
-            # A square root of the covariance has the same spectrum with fewer rows.
-            values, vectors = torch.linalg.eigh(snapshots.mH @ snapshots)
-            snapshots = values.clamp(min=0).sqrt()[..., None] * vectors.mH
-        beams = (snapshots @ self._codebook).reshape(users, -1, len(self.search_grid))
-        return (beams.real**2 + beams.imag**2).sum(1)
+        by_covariance = looks > 2 * ports
+        if ports > _MOST_DENSE_PORTS * (4 if by_covariance else 1) and self._lattice is not None:
+            return self._lattice_spectrum(snapshots, *self._lattice)
+        shape = (users, -1, len(self.search_grid))
+        if by_covariance:
+            powers = (snapshots.mH @ snapshots @ self._codebook) * self._codebook.conj()
+            return powers.real.reshape(shape).sum(1)
+        return port_powers((snapshots @ self._codebook).reshape(shape))
 
     def polarisation_weights(
         self,
@@ -116,9 +124,36 @@ class Aperture:
 
     @cached_property
     def search_grid(self) -> Float[Tensor, "beams dims"]:
-        counts = np.ceil(_OVERSAMPLING * self.periods / self.beam_widths).astype(int)
-        indices = np.array(list(np.ndindex(*counts)), float)
+        counts = self._beam_counts
+        indices = np.indices(tuple(counts)).reshape(self.dims, counts.prod()).T
         return torch.tensor((indices - counts // 2) / counts * self.periods, dtype=torch.float32)
+
+    def _lattice_spectrum(self, snapshots: Tensor, ports: Tensor, weights: Tensor) -> Tensor:
+        users, looks, _ = snapshots.shape
+        cells = snapshots.gather(2, ports.flatten().expand(users, looks, -1)) * weights.flatten()
+        beams = torch.fft.fftn(cells.unflatten(2, ports.shape), self._beam_counts.tolist())
+        return port_powers(beams.reshape(users, -1, len(self.search_grid)))
+
+    @cached_property
+    def _beam_counts(self) -> Int[np.ndarray, " dims"]:
+        return np.ceil(_OVERSAMPLING * self.periods / self.beam_widths).astype(int)
+
+    @cached_property
+    def _lattice(self) -> tuple[Tensor, Tensor] | None:
+        """The port in each cell (polarisation, *axes), and the weight that an FFT must give it.
+
+        None unless each port has a cell of its own. An empty cell has weight zero.
+        """
+        steps = (self.coordinates - self.coordinates.min(0)).round().astype(int)
+        cells = np.column_stack([self.polarisation, steps])
+        if (self.periods > 1).any() or len(np.unique(cells, axis=0)) < self.ports:
+            return None
+        shape, filled = tuple(cells.max(0) + 1), tuple(torch.from_numpy(cells.T))
+        ports, weights = torch.zeros(shape, dtype=torch.long), torch.zeros(shape) * 0j
+        ports[filled] = torch.arange(self.ports)
+        # Steered to the first frequency of the grid, the FFT runs through the grid in order.
+        weights[filled] = self.respond(self.search_grid[0]).conj()
+        return ports, weights
 
     @cached_property
     def _unit_gains(self) -> Complex[Tensor, " ports"]:
@@ -133,3 +168,15 @@ class Aperture:
     def _codebook(self) -> Complex[Tensor, "ports columns"]:
         beams = self.respond(self.search_grid).mH.resolve_conj()
         return (self._membership[:, :, None] * beams[:, None]).flatten(1)
+
+
+def port_powers(snapshots: Complex[Tensor, "users looks ports"]) -> Float[Tensor, "users ports"]:
+    """Power summed over looks. `abs` would be far slower: it takes a careful square root."""
+    parts = torch.view_as_real(snapshots).square().sum(1)
+    return parts[..., 0] + parts[..., 1]
+
+
+def batches(values: Complex[Tensor, "users ..."]) -> list[slice]:
+    """Runs of users whose working arrays stay near the processor's cache."""
+    size = max(1, min(_BATCH_USERS, _BATCH_ENTRIES // values[0].numel()))
+    return [slice(start, start + size) for start in range(0, len(values), size)]

@@ -11,12 +11,12 @@ import torch
 from jaxtyping import Complex, Float
 from torch import Tensor
 
+from chanforge.generators.site.aperture import batches
 from chanforge.generators.site.paths import Link, Paths, squared_norms, station_looks
 from chanforge.progress import track
 
 # Paths under this share of a channel's power are left out.
 FAINTEST = 1e-6
-_BATCH_ENTRIES = 2**20
 _ROUNDS = 3
 # The weight of the prior on amplitudes, in units of the unexplained power of one entry. A
 # channel counts as having 64 entries or more, or the prior would swamp its paths.
@@ -32,22 +32,25 @@ def extract_paths(
     """Up to `resolved` jointly fitted paths of each unit-norm channel, then `faint` greedy ones."""
     found = [
         _extract(link, channels[rows], resolved, faint)
-        for rows in track(_batches(channels), "Finding paths")
+        for rows in track(batches(channels), "Finding paths")
     ]
     return Paths.join(found, 0)
+
+
+def left_over(
+    link: Link, channels: Complex[Tensor, "users user station band"], paths: Paths
+) -> Complex[Tensor, "users user station band"]:
+    """What `paths` leave unexplained of each channel."""
+    fitted = link.synthesise(paths)
+    return torch.sub(channels, fitted, out=fitted)
 
 
 def rest_power(
     link: Link, channels: Complex[Tensor, "users user station band"], paths: Paths
 ) -> Float[Tensor, " users"]:
     """The power in each channel that `paths` leave unexplained."""
-    rests = (channels[rows] - link.synthesise(paths[rows]) for rows in _batches(channels))
+    rests = (left_over(link, channels[rows], paths[rows]) for rows in batches(channels))
     return torch.cat([squared_norms(rest) for rest in rests])
-
-
-def _batches(channels: Tensor) -> list[slice]:
-    size = max(1, min(256, _BATCH_ENTRIES // channels[0].numel()))
-    return [slice(start, start + size) for start in range(0, len(channels), size)]
 
 
 def _extract(link: Link, channels: Tensor, resolved: int, faint: int) -> Paths:
@@ -61,7 +64,7 @@ def _extract(link: Link, channels: Tensor, resolved: int, faint: int) -> Paths:
             paths, rest = _refit(link, channels, Paths.join(found, 1), rounds)
             found = [paths.strongest_first()]
         else:
-            rest = rest - link.synthesise(found[-1])
+            rest = left_over(link, rest, found[-1])
     paths = Paths.join(found, 1)
     return paths.scaled(paths.powers > FAINTEST / 10)
 
@@ -84,54 +87,42 @@ def _strongest_path(link: Link, rest: Tensor) -> Paths:
 
 def _refit(link: Link, channels: Tensor, paths: Paths, rounds: int) -> tuple[Paths, Tensor]:
     """Levenberg-Marquardt on all frequencies and amplitudes; also returns what is left over."""
-    rest = channels - link.synthesise(paths)
+    rest = left_over(link, channels, paths)
+    error = squared_norms(rest)
     damping = torch.full((len(channels),), 0.02)
     for _ in range(rounds):
-        error = squared_norms(rest)
         # A prior that each path keeps its size: it empties twins that share one true path.
         variance = _RIDGE * error / max(link.entries, 64) + FAINTEST / 10
         ridge = variance[:, None] / paths.powers.clamp(1e-12, 0.3)
         trial = _step(link, paths, rest, ridge, damping)
-        trial_rest = channels - link.synthesise(trial)
-        penalty = (ridge * (trial.powers - paths.powers)).sum(1)
-        better = squared_norms(trial_rest) + penalty < error
-        rows = torch.arange(len(channels))
-        paths = Paths.join([paths, trial], 0)[rows + len(rows) * better]
-        rest = torch.where(better[:, None, None, None], trial_rest, rest)
+        trial_rest = left_over(link, channels, trial)
+        trial_error = squared_norms(trial_rest)
+        better = trial_error + (ridge * (trial.powers - paths.powers)).sum(1) < error
+        # Most trials are kept, so it is cheaper to undo the others.
+        worse = (~better).nonzero()[:, 0]
+        for new, old in (
+            (trial.frequencies, paths.frequencies),
+            (trial.amplitudes, paths.amplitudes),
+            (trial_rest, rest),
+            (trial_error, error),
+        ):
+            new.index_copy_(0, worse, old.index_select(0, worse))
+        paths, rest, error = trial, trial_rest, trial_error
         damping = torch.where(better, damping / 4, damping * 10).clamp(min=1e-4)
     return paths, rest
 
 
 def _step(link: Link, paths: Paths, rest: Tensor, ridge: Tensor, damping: Tensor) -> Paths:
     users, count, dims = paths.frequencies.shape
-    # Every column of the Jacobian is a product of one vector for each aperture, so its Gram
-    # matrix is a product of three small ones. Column block 0 is amplitude; the rest, frequency.
-    factors = []
-    for aperture, span, response in zip(
-        link.apertures, link.spans, link.responses(paths), strict=True
-    ):
-        slopes = torch.ones(1 + dims, 1, aperture.ports)
-        slopes[1:][span, 0] = aperture.phase_slopes.T
-        factors.append((response[:, None] * slopes).flatten(1, 2))
-    user, station, band = factors
-    gram = (user.conj() @ user.mT) * (station.conj() @ station.mT)
-    if link.band.dims:
-        gram = gram * (band.conj() @ band.mT)
-        seen = (rest.flatten(1, 2) @ band.mH).unflatten(1, rest.shape[1:3])
-        seen = (seen * station.mH[:, None]).sum(2)
-    else:
-        seen = rest[..., 0] @ station.mH
-    overlap = (seen * user.mH).sum(1)
-
-    # Real unknowns: both parts of each amplitude, and the frequencies.
-    columns = torch.cat([torch.arange(count), torch.arange(count * (1 + dims))])
-    ones = torch.ones_like(paths.amplitudes)
-    scales = torch.cat([ones, 1j * ones, (1j * paths.amplitudes).repeat(1, dims)], 1)
-    normal = (scales.conj()[:, :, None] * gram[:, columns][:, :, columns] * scales[:, None]).real
-    gradient = (scales.conj() * overlap[:, columns]).real.clone()
-    gradient[:, : 2 * count] -= ridge.repeat(1, 2) * torch.cat(
-        [paths.amplitudes.real, paths.amplitudes.imag], 1
-    )
+    gram, overlap = _linearise(link, paths, rest)
+    # Real unknowns: the amplitudes' imaginary parts, their real parts, and the frequencies.
+    normal = torch.empty(users, (2 + dims) * count, (2 + dims) * count)
+    normal[:, count:, count:] = gram.real
+    normal[:, :count, :count] = gram.real[:, :count, :count]
+    normal[:, :count, count:] = gram.imag[:, :count]
+    normal[:, count:, :count] = -gram.imag[:, :, :count]
+    overlap[:, :count] -= ridge * paths.amplitudes
+    gradient = torch.cat([overlap.imag[:, :count], overlap.real], 1)
     diagonal = normal.diagonal(dim1=1, dim2=2)
     diagonal += damping[:, None] * diagonal + 1e-9
     diagonal[:, : 2 * count] += ridge.repeat(1, 2)
@@ -142,5 +133,34 @@ def _step(link: Link, paths: Paths, rest: Tensor, ridge: Tensor, damping: Tensor
     return replace(
         paths,
         frequencies=paths.frequencies + change[:, 2:].mT.clamp(-reach, reach),
-        amplitudes=paths.amplitudes + torch.complex(change[:, 0], change[:, 1]),
+        amplitudes=paths.amplitudes + torch.complex(change[:, 1], change[:, 0]),
     )
+
+
+def _linearise(link: Link, paths: Paths, rest: Tensor) -> tuple[Tensor, Tensor]:
+    """The Jacobian's Gram matrix, and its overlap with `rest`.
+
+    Its columns come in blocks: the amplitudes, and then each frequency. Every column is a product
+    of one vector for each aperture, so the Gram matrix is a product of three small ones.
+    """
+    _, count, dims = paths.frequencies.shape
+    factors = []
+    for aperture, span, response in zip(
+        link.apertures, link.spans, link.responses(paths), strict=True
+    ):
+        factor = response[:, None].repeat(1, 1 + dims, 1, 1)
+        if aperture.dims:
+            scaled = response * (1j * paths.amplitudes[..., None])
+            factor[:, 1:][:, span] = scaled[:, None] * aperture.phase_slopes.T[:, None]
+        factors.append(factor.flatten(1, 2))
+    user, station, band = factors
+    gram = (user.conj() @ user.mT).mul_(station.conj() @ station.mT)
+    if link.band.dims:
+        gram *= band.conj() @ band.mT
+        # Only the last block differs on the band, and this is the largest product of all.
+        plain, sloped = (rest.flatten(1, 2) @ band[:, -2 * count :].mH).split(count, 2)
+        seen = torch.cat([*[plain] * dims, sloped], 2).unflatten(1, rest.shape[1:3])
+        seen = (seen * station.mH[:, None]).sum(2)
+    else:
+        seen = rest[..., 0] @ station.mH
+    return gram, (seen * user.mH).sum(1)
