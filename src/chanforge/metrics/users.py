@@ -10,6 +10,7 @@ from jaxtyping import Bool, Complex, Float
 
 from chanforge.dataset.channel_set import ChannelSet
 from chanforge.errors import InputError
+from chanforge.radio.band import tone_spacing
 
 BLOCK_ENTRIES = 2**17
 
@@ -35,7 +36,7 @@ class View:
         tones, spacing = np.flatnonzero(_with_tones(real.channels).any(axis=(0, 1, 2))), None
         if real.subcarrier_offsets_hz is not None and len(tones) > 1:
             tones = tones[np.argsort(real.subcarrier_offsets_hz[tones])]
-            spacing = float(np.median(np.diff(real.subcarrier_offsets_hz[tones])))
+            spacing = tone_spacing(real.subcarrier_offsets_hz[tones])
         return cls(*shapes, uplink, tones, spacing)
 
     @property
@@ -78,7 +79,12 @@ class Users:
         step = max(1, BLOCK_ENTRIES // (math.prod(channels.shape[1:3]) * len(tones)))
         for start in range(0, len(self), step):
             rows = self.rows[start : start + step]
-            block = np.moveaxis(channels[rows[:, None], :, :, tones], 1, -1).astype(np.complex128)
+            block = (
+                channels[rows].take(tones, 3)
+                if len(tones) > 1
+                else channels[rows, :, :, tones[0], None]
+            )
+            block = block.astype(np.complex128)
             yield block.swapaxes(1, 2) if self.view.uplink else block
 
     def gain_db(self) -> Float[np.ndarray, " users"]:
@@ -99,7 +105,8 @@ def _with_tones(channels: np.ndarray) -> np.ndarray:
 
 
 def _power(channels: np.ndarray) -> np.ndarray:
-    return (channels.real**2 + channels.imag**2).sum(axis=(1, 2))
+    flat = channels.reshape(len(channels), -1)
+    return np.vecdot(flat, flat).real
 
 
 def _unit(channels: np.ndarray) -> np.ndarray:

@@ -1,1 +1,1 @@
-"""Antenna arrays, beamspace and regions."""
+"""Antenna arrays, bands, beamspace and regions."""

@@ -30,4 +30,6 @@ def _on_grid(
     values: np.ndarray, rx_shape: ArrayShape, tx_shape: ArrayShape
 ) -> tuple[np.ndarray, tuple[int, ...]]:
     grid = values.reshape(len(values), *rx_shape, *tx_shape, *values.shape[3:])
-    return grid, tuple(range(1, 1 + len(rx_shape) + len(tx_shape)))
+    sizes = enumerate((*rx_shape, *tx_shape), 1)
+    # An axis of one antenna has nothing to transform, unless it is all there is.
+    return grid, tuple(axis for axis, size in sizes if size > 1) or (1,)

@@ -78,3 +78,10 @@ def test_a_filter_and_unequal_antennas_keep_their_shape(wide, quick_fit):
     generated = quick_fit(replace(wide, channels=wide.channels * sizes[:, None])).sample(500)
     ratios = np.sqrt((np.abs(generated.channels) ** 2).mean((0, 2))) / sizes
     assert ratios / ratios.mean() == pytest.approx(1, abs=0.15)
+
+
+def test_a_panel_is_recognised_from_pilots_on_a_comb(quick_fit):
+    site = chanforge.simulate(40, rx=(1,), tx=(4, 8), subcarriers=256, subcarrier_spacing_hz=6e4)
+    pilots = np.arange(256) % 4 == 1
+    model = quick_fit(replace(site, channels=site.channels * pilots, tx_shape=()))
+    assert "behaves as a 4×8 panel" in " ".join(model.generator.findings())

@@ -8,9 +8,12 @@ from dataclasses import replace
 
 import numpy as np
 from jaxtyping import Complex
+from scipy import sparse
+from scipy.sparse.linalg import spsolve
+from scipy.spatial import KDTree
 from torch import Tensor
 
-from chanforge.generators.site.aperture import Aperture
+from chanforge.generators.site.aperture import Aperture, batches, port_powers
 from chanforge.generators.site.paths import Link, station_looks
 from chanforge.generators.site.pursuit import extract_paths
 
@@ -31,28 +34,36 @@ def calibrate(link: Link, channels: Complex[Tensor, "users user station band"]) 
 
 def _fit_gains(link: Link, channels: Tensor, rounds: tuple[int, ...]) -> Link:
     """Alternate between gains and paths, with as many paths in each round as `rounds` lists."""
-    looks = station_looks(channels)
-    sizes = looks.abs().square().sum((0, 1)).sqrt().numpy()
-    gains = sizes * _phases_from_neighbours(link.station, looks)
+    powers = sum(port_powers(station_looks(channels[rows])).sum(0) for rows in batches(channels))
+    gains = np.sqrt(np.asarray(powers)) * _phases_from_neighbours(link.station, channels)
     for count in rounds:
         link = replace(link, station=replace(link.station, gains=gains.astype(np.complex64)))
-        fitted = link.synthesise(extract_paths(link, channels, count))
-        errors = (channels * fitted.conj()).sum((0, 1, 3)).angle().numpy()
-        gains = gains * np.exp(1j * errors)
+        paths = extract_paths(link, channels, count)
+        overlaps = [
+            _overlaps(channels[rows], link.synthesise(paths[rows])) for rows in batches(channels)
+        ]
+        gains = gains * np.exp(1j * np.angle(np.concatenate(overlaps).sum(0)))
     return replace(link, station=replace(link.station, gains=gains.astype(np.complex64)))
 
 
-def _phases_from_neighbours(station: Aperture, looks: Tensor) -> Complex[np.ndarray, " ports"]:
-    hops = station.coordinates[:, None] - station.coordinates
-    alike = station.polarisation[:, None] == station.polarisation
-    links = np.zeros((station.ports, station.ports), complex)
-    for step in np.eye(station.dims):
-        ahead, behind = np.nonzero(alike & (np.abs(hops - step).max(2) < 0.1))
-        if len(ahead):
-            products = (looks[..., ahead] * looks[..., behind].conj()).sum(1).numpy()
+def _overlaps(first: Tensor, second: Tensor) -> Complex[np.ndarray, "users ports"]:
+    return (first * second.conj()).sum((1, 3)).numpy()
+
+
+def _phases_from_neighbours(station: Aperture, channels: Tensor) -> Complex[np.ndarray, " ports"]:
+    places = np.column_stack([station.coordinates, station.polarisation])
+    tree, links = KDTree(places), sparse.lil_array((station.ports, station.ports), dtype=complex)
+    for step in np.eye(station.dims, station.dims + 1):
+        misses, ahead = tree.query(places + step, p=np.inf)
+        behind = np.flatnonzero(misses < 0.1)
+        if len(ahead := ahead[behind]):
+            parts = (channels[rows] for rows in batches(channels))
+            products = np.concatenate(
+                [_overlaps(part[:, :, ahead], part[:, :, behind]) for part in parts]
+            )
             shared = np.linalg.svd(products, full_matrices=False)[2][0]
             links[ahead, behind] = np.exp(1j * np.angle(shared))
     links += links.conj().T
     # The phases that best agree with all links span the null space of this Laplacian.
-    laplacian = np.diag(np.abs(links).sum(1) + 1e-6) - links
-    return np.exp(1j * np.angle(np.linalg.solve(laplacian, np.ones(station.ports))))
+    laplacian = sparse.diags_array(abs(links).sum(1) + 1e-6) - links
+    return np.exp(1j * np.angle(spsolve(laplacian.tocsc(), np.ones(station.ports))))

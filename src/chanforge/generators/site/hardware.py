@@ -15,6 +15,7 @@ from chanforge.formats.ports import read_ports
 from chanforge.generators.site.aperture import Aperture
 from chanforge.generators.site.paths import Link
 from chanforge.radio.arrays import AntennaArray
+from chanforge.radio.band import tone_spacing
 
 
 def array_shape(
@@ -51,8 +52,8 @@ def band_aperture(
     tones = channels.shape[3]
     if tones == 1:
         return Aperture.grid((1,)), None
-    if offsets_hz is not None and np.ptp(offsets_hz) > 0:
-        return Aperture.at(offsets_hz[:, None] / tone_spacing(offsets_hz)), None
+    if offsets_hz is not None and (spacing := tone_spacing(offsets_hz)):
+        return Aperture.at(offsets_hz[:, None] / spacing), None
     rising, wrapped = (
         Aperture.grid((tones,)),
         Aperture.at(np.fft.fftfreq(tones, 1 / tones)[:, None]),
@@ -65,15 +66,11 @@ def band_aperture(
     return rising, None
 
 
-def tone_spacing(offsets_hz: Float[np.ndarray, " band"]) -> float:
-    return float(np.median(np.diff(np.unique(offsets_hz))))
-
-
 def with_port_gains(
     link: Link, channels: Complex[Tensor, "users user station band"], loud: Int[np.ndarray, " loud"]
 ) -> Link:
     """`link` with each port's mean size: zero on dead antennas and on guard tones."""
-    powers = torch.view_as_real(channels).square().sum(-1)
+    powers = torch.addcmul(channels.real.square(), channels.imag, channels.imag)
     user, station, band = (powers.sum(others).numpy() for others in ((2, 3), (1, 3), (1, 2)))
     if link.band.ports > 2:
         band = band * ~_noise_only_tones(channels[loud], band[loud].sum(0))

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from chanforge.dataset.channel_set import ChannelSet
 from chanforge.generators.site import hardware, timing
-from chanforge.generators.site.aperture import Aperture
+from chanforge.generators.site.aperture import Aperture, port_powers
 from chanforge.generators.site.calibration import calibrate
 from chanforge.generators.site.gaussian import Covariance
 from chanforge.generators.site.geometry import Geometry
@@ -23,6 +23,7 @@ from chanforge.training.randomness import RowNoise
 
 _SURVEY_USERS = 1000
 _SURVEY_ENTRIES = 2**22
+_SURVEY_TONES = 64
 _LOWEST_CARRIER_HZ = 6e8
 _NO_BEAMS = "No beam structure was found: learning the channels' covariance."
 _DENSE = (
@@ -51,18 +52,23 @@ class Survey:
         # The strongest users show guard tones and timing most clearly against the noise.
         loud = np.argsort(-reached.power[few])[: max(10, len(few) // 3)]
         link, findings = _find_link(reached, channels[few], loud, uplink, ports)
-        channels = unit_norm(channels * torch.from_numpy(link.band.gains != 0))
+        if link.band.live_ports < link.band.ports:
+            channels = unit_norm(channels.mul_(torch.from_numpy(link.band.gains != 0)))
         positions, station = reached.require_positions()[few], reached.bs_position
 
-        calibrated = calibrate(link, channels[few[:300]])
-        focused = calibrated or link
-        paths = extract_paths(focused, channels[few], min(4, link.path_budget))
-        geometry = Geometry.fit(focused, paths, positions, station, calibrated is not None, rng)
-        is_dense = _is_coherent(link, channels, reached)
-        if is_dense or not _has_beams(focused, channels[few[:300]], geometry):
-            findings.append(_DENSE if is_dense else _NO_BEAMS)
-            survey = cls(link, channels, Geometry(station, None, None), False, findings)
+        def without_beams(reason: str) -> "Survey":
+            survey = cls(link, channels, Geometry(station, None, None), False, [*findings, reason])
             return survey._timed(timing.offsets_without_paths(link, channels))
+
+        if _is_coherent(link, channels, reached):
+            return without_beams(_DENSE)
+        sample = channels[few]
+        calibrated = calibrate(link, sample[:300])
+        focused = calibrated or link
+        paths = extract_paths(focused, sample, min(4, link.path_budget))
+        geometry = Geometry.fit(focused, paths, positions, station, calibrated is not None, rng)
+        if not _has_beams(focused, sample[:300], geometry):
+            return without_beams(_NO_BEAMS)
 
         findings += geometry.describe(station is not None, reached.as_coordinates)
         if calibrated is not None:
@@ -96,16 +102,16 @@ def _find_link(
 ) -> tuple[Link, list[str]]:
     findings = ["The base station is the receiving side."] if uplink else []
 
-    def uniform(side: str, looks: Tensor) -> Aperture:
+    def uniform(side: str, channels: Tensor) -> Aperture:
         stated = reached.rx_shape if side == "rx" else reached.tx_shape
-        shape = hardware.array_shape(stated, looks[:100])
+        shape = hardware.array_shape(stated, _some_looks(channels[:100]))
         if shape != stated:
             findings.append(f"The {side} array behaves as a {shape[0]}×{shape[1]} panel.")
         return Aperture.grid(shape)
 
-    user = uniform("tx" if uplink else "rx", station_looks(channels.transpose(1, 2)))
+    user = uniform("tx" if uplink else "rx", channels.transpose(1, 2))
     if ports is None:
-        station = uniform("rx" if uplink else "tx", station_looks(channels))
+        station = uniform("rx" if uplink else "tx", channels)
     else:
         station = hardware.described_aperture(ports, channels.shape[2], reached.source)
     band, order = hardware.band_aperture(channels[loud], reached.subcarrier_offsets_hz)
@@ -117,6 +123,16 @@ def _find_link(
             f"{empty} of the {link.band.ports} subcarriers are empty, and will stay so."
         )
     return link, findings
+
+
+def _some_looks(channels: Tensor) -> Tensor:
+    """Snapshots of the station's array on tones across the band: more would only repeat them."""
+    if channels.shape[3] > _SURVEY_TONES:
+        # Of the loud tones only: pilots on a comb leave most of them empty.
+        powers = port_powers(channels[:10].flatten(1, 2)).sum(0)
+        tones = (powers >= powers.mean() / 2).nonzero()[:, 0]
+        channels = channels[..., tones[:: -(-len(tones) // _SURVEY_TONES)]]
+    return station_looks(channels)
 
 
 def _is_coherent(link: Link, channels: Tensor, reached: ChannelSet) -> bool:
@@ -143,7 +159,7 @@ def _is_coherent(link: Link, channels: Tensor, reached: ChannelSet) -> bool:
 def _has_beams(link: Link, channels: Tensor, geometry: Geometry) -> bool:
     """Whether paths describe the channels better than a Gaussian law does."""
     station, noise = link.station, RowNoise(0)
-    looks = station_looks(channels)
+    looks = _some_looks(channels)
     share = station.peak_share(looks)
     phases = torch.from_numpy(noise.uniform(len(looks), 1, station.ports))
     scrambled = station.peak_share(looks * torch.exp(2j * math.pi * phases))

@@ -8,9 +8,9 @@ import torch
 from jaxtyping import Complex, Float
 from torch import Tensor
 
-from chanforge.generators.site.hardware import tone_spacing
 from chanforge.generators.site.paths import Link, Paths, wrap
 from chanforge.radio.arrays import SPEED_OF_LIGHT
+from chanforge.radio.band import tone_spacing
 
 # A path this far under the strongest is too faint to set the clock by.
 _SIGNIFICANT = 0.1
@@ -26,9 +26,8 @@ def first_arrivals(link: Link, paths: Paths) -> Float[Tensor, " users"]:
     lags = (frequencies[:, :, None] - frequencies[:, None] + slack) % 1
     significant = powers >= _SIGNIFICANT * powers.amax(1, keepdim=True)
     costs = (lags * (powers * significant)[:, None]).sum(2)
-    return frequencies.gather(1, costs.masked_fill(~significant, torch.inf).argmin(1)[:, None])[
-        :, 0
-    ]
+    earliest = costs.masked_fill(~significant, torch.inf).argmin(1)
+    return frequencies[torch.arange(len(earliest)), earliest]
 
 
 def steady_slope(
@@ -45,8 +44,8 @@ def steady_slope(
         return 0.0
     arrivals = first_arrivals(link, paths).double().numpy()
     candidates = {0.0: arrivals}
-    if offsets_hz is not None and np.ptp(offsets_hz) > 0 and np.ptp(distances) > 0:
-        slope = -tone_spacing(offsets_hz) / SPEED_OF_LIGHT
+    if offsets_hz is not None and (spacing := tone_spacing(offsets_hz)) and np.ptp(distances) > 0:
+        slope = -spacing / SPEED_OF_LIGHT
         candidates[slope] = arrivals - slope * distances
     tolerance = link.band.beam_widths[0] / 25
     shares = {
