@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
+import torch
 
 import chanforge
 from chanforge import ChannelSet
+from chanforge.generators.site.gaussian import Covariance
 from chanforge.radio.arrays import AntennaArray, steering_vectors
 
 STATION = np.array([0, 0, 10.0])
@@ -87,6 +89,14 @@ def test_rayleigh_fading_comes_back_with_its_covariance(covariance):
         return np.linalg.norm(flat.T @ flat.conj() / len(flat) - covariance)
 
     assert error(model.sample(20_000).channels) < 1.2 * error(channels)
+
+
+@pytest.mark.parametrize("users", [6, 60])
+def test_a_root_gives_the_covariance_of_few_or_many_users(users):
+    channels = torch.randn(users, 2, 32, 1, dtype=torch.complex64, generator=torch.Generator())
+    root, looks = Covariance.fit(channels).station_root, channels.reshape(-1, 32)
+    covariance = looks.mT @ looks.conj()
+    assert torch.allclose(root @ root.mH, covariance / covariance.trace(), atol=1e-6)
 
 
 def likeness(measured, real, method):

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from jaxtyping import Complex, Float
 from torch import Tensor
+from torch.nn.functional import embedding_bag
 
 from chanforge.generators.site.neighbours import Kernel, Nearby, Neighbours, any_row
 from chanforge.generators.site.paths import squared_norms, unit_norm
@@ -129,22 +130,35 @@ class GaussianModel:
 
 def _root(looks: Complex[Tensor, "looks ports"]) -> Complex[Tensor, "ports _"]:
     """A square root of the looks' covariance at unit trace, without its empty directions."""
-    values, vectors = torch.linalg.eigh(looks.mT @ looks.conj())
+    # With fewer looks than ports, their Gram matrix is smaller and has the same eigenvalues.
+    is_short = len(looks) < looks.shape[1]
+    values, vectors = torch.linalg.eigh(
+        looks.conj() @ looks.mT if is_short else looks.mT @ looks.conj()
+    )
     kept = values > 1e-5 * values[-1]
-    return vectors[:, kept] * (values[kept] / values[kept].sum()).sqrt()
+    root = looks.mT @ vectors[:, kept] if is_short else vectors[:, kept] * values[kept].sqrt()
+    return root / values[kept].sum().sqrt()
 
 
 def _transform(values: Tensor, matrices: list[Tensor]) -> Tensor:
     for axis, matrix in enumerate(matrices, 1):
-        values = (values.movedim(axis, 3) @ matrix.mT).movedim(3, axis)
+        # Not `@`, which may copy the matrix for each user.
+        values = torch.tensordot(values, matrix, ([axis], [1])).movedim(3, axis)
     return values
 
 
 def _combine(samples: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
-    total = samples.new_zeros(len(rows), *samples.shape[1:])
-    for column, weight in zip(rows.T, weights.T, strict=True):
-        total.addcmul_(samples[column], weight[:, None, None, None])
-    return total
+    """For each line of `rows`, the weighted sum of those samples, with no copy of any."""
+    table = torch.view_as_real(samples).flatten(1)
+    real, imaginary = (
+        torch.view_as_complex(
+            embedding_bag(rows, table, mode="sum", per_sample_weights=part.contiguous()).view(
+                len(rows), *samples.shape[1:], 2
+            )
+        )
+        for part in (weights.real, weights.imag)
+    )
+    return real.add_(imaginary, alpha=1j)
 
 
 def _blend(samples: Tensor, users: np.ndarray, weights: np.ndarray) -> Tensor:
