@@ -51,13 +51,11 @@ class BeamForecast:
         """Each voting path's beam and its share of its donor's vote, (users, donors, paths)."""
         side = 0 if self.uplink else 1
         aperture, span = drafts.link.apertures[side], drafts.link.spans[side]
-        direct, shape = (
-            drafts.geometry.direct(drafts.link, positions),
-            tuple(self.tx_shape.tolist()),
-        )
-        beams, votes = [], []
+        direct = drafts.geometry.direct(drafts.link, positions)
+        shape = tuple(self.tx_shape.tolist())
+        drafts, beams, votes = _voters(drafts), [], []
         for column in donors.T:
-            paths = drafts.at(positions, direct, column, column)[:, :_VOTING_PATHS]
+            paths = drafts.at(positions, direct, column, column)
             responses = aperture.respond(paths.frequencies[..., span], paths.weights).numpy()
             sizes = np.abs(to_beamspace(responses.reshape(-1, 1, aperture.ports), (1,), shape))
             sizes = sizes.reshape(responses.shape)
@@ -70,3 +68,11 @@ class BeamForecast:
         users, count = len(beams), int(self.tx_shape.prod())
         cells = beams + count * np.arange(users)[:, None, None]
         return np.bincount(cells.ravel(), votes.ravel(), users * count).reshape(users, count)
+
+
+def _voters(drafts: Drafts) -> Drafts:
+    """`drafts` of the voting paths alone: moving the others would be most of the work."""
+    voting = np.s_[:, :_VOTING_PATHS]
+    follows, gradients = drafts.motion.follows[voting], drafts.motion.gradients[voting]
+    motion = replace(drafts.motion, follows=follows, gradients=gradients)
+    return replace(drafts, paths=drafts.paths[voting], motion=motion)
