@@ -7,6 +7,7 @@ import pytest
 
 from chanforge import ChannelSet, simulate
 from chanforge.metrics import beams, detector
+from chanforge.metrics.copying import COPY_SIMILARITY, copies
 from chanforge.metrics.pairing import nearest_others, same_places
 from chanforge.metrics.quantities import quantities
 from chanforge.metrics.users import Users, View
@@ -87,9 +88,24 @@ def test_fingerprints_are_a_total_variation():
 def test_copies_are_found_at_any_scale_and_phase():
     site = simulate(1300)
     mixed = np.concatenate([site.channels[1190:1200] * 3e4j, site.channels[1200:]])
-    found = detector.copies(users_of(mixed), users_of(site[:1200]))
+    found = copies(users_of(mixed), users_of(site[:1200]))
     assert found[:10].all()
     assert found[10:].mean() < 0.2
+
+
+@pytest.mark.parametrize("count", [100, 2500])
+@pytest.mark.parametrize("tx", [(1,), (8,), (2, 4)])
+def test_no_copy_is_missed_however_close_to_the_limit(count, tx):
+    site, rng = simulate(count, rx=2, tx=tx), np.random.default_rng(0)
+    unit = site.channels / np.sqrt(site.power)[:, None, None]
+    noise = rng.standard_normal((400, *unit.shape[1:], 2)) @ [1, 1j]
+    near = unit[rng.integers(count, size=400)] + 0.105 * noise / unit[0].size ** 0.5
+    near /= np.linalg.norm(near, axis=(1, 2), keepdims=True)
+    expected = np.abs(np.tensordot(near, unit.conj(), ((1, 2), (1, 2)))).max(1) ** 2
+    view = View.of(site)
+    found = copies(Users.with_path(ChannelSet(near), view), Users.with_path(site, view))
+    assert found.any()
+    np.testing.assert_array_equal(found, expected > COPY_SIMILARITY)
 
 
 def test_the_detector_notices_noise_and_gain_but_not_another_draw():

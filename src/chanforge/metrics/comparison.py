@@ -9,6 +9,7 @@ from scipy.stats import wasserstein_distance
 from chanforge.dataset.channel_set import ChannelSet
 from chanforge.errors import InputError
 from chanforge.metrics import beams, detector
+from chanforge.metrics.copying import copies
 from chanforge.metrics.pairing import nearest_others, same_places
 from chanforge.metrics.quantities import quantities
 from chanforge.metrics.users import Users, View
@@ -151,7 +152,7 @@ class Comparison:
         if not len(originals):
             raise InputError(f"{measured.source}: no user has a path, so nothing can be copied.")
         shares = (
-            {"copies": detector.copies(_some(side.users, detector.MOST_USERS), originals).mean()}
+            {"copies": copies(_some(side.users, detector.MOST_USERS), originals).mean()}
             for side in (self.generated, self.real)
         )
         figures.add(*shares)

@@ -1,9 +1,9 @@
-"""Whether generated channels can be told from real ones, or merely repeat the measurements."""
+"""Whether generated channels can be told from real ones."""
 
 from functools import partial
 
 import numpy as np
-from jaxtyping import Bool, Complex, Float
+from jaxtyping import Complex, Float
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GroupKFold, cross_val_predict
@@ -18,8 +18,6 @@ FEWEST_USERS = 100
 MOST_USERS = 10_000
 # No receiver would see what lies 30 dB under the channel's power.
 FLOOR = 1e-3
-COPY_SIMILARITY = 0.98
-_MEASURED_BLOCK = 1024
 
 
 def detector_figures(real: Users, generated: Users, *, paired: bool) -> dict[str, float]:
@@ -44,23 +42,6 @@ def detector_figures(real: Users, generated: Users, *, paired: bool) -> dict[str
         "detector_auc": max(aucs),
         "detector_auc_with_gain": _auc(np.column_stack([centre, gains])),
     }
-
-
-def copies(users: Users, measured: Users) -> Bool[np.ndarray, " users"]:
-    """Whether each channel is a measured one, up to scale and phase."""
-
-    def flat(shapes: np.ndarray) -> np.ndarray:
-        return shapes.reshape(len(shapes), -1).astype(np.complex64)
-
-    originals = measured.map_shapes(flat).conj()
-    blocks = np.split(originals, range(_MEASURED_BLOCK, len(originals), _MEASURED_BLOCK))
-
-    def closest(shapes: np.ndarray) -> np.ndarray:
-        rows = np.array_split(flat(shapes), -(-len(shapes) // _MEASURED_BLOCK))
-        best = [np.max([np.abs(part @ b.T).max(1) for b in blocks], axis=0) for part in rows]
-        return np.concatenate(best)
-
-    return users.map_shapes(closest) ** 2 > COPY_SIMILARITY
 
 
 def _features(

@@ -10,7 +10,7 @@ from scipy.stats import t as student
 
 from chanforge.dataset.channel_set import ChannelSet
 from chanforge.metrics import beams
-from chanforge.metrics.detector import copies
+from chanforge.metrics.copying import copies
 from chanforge.metrics.users import Users, View
 
 CONFIDENCE = 0.95
@@ -54,10 +54,13 @@ def score_fold(held: ChannelSet, drawn: ChannelSet, learned: ChannelSet, view: V
         real = Users(held, view, judged)
         draws = Users(drawn, view, (tries * judged[:, None] + picks).ravel())
 
-        found = _agreement(real, draws, Users.with_path(learned, view))
+        features = {
+            name: feature(draws).reshape(*picks.shape, -1) for name, feature in _FEATURES.items()
+        }
+        choices = features["beam_score"].argmax(2)
+        found = _agreement(real, draws, choices, Users.with_path(learned, view))
         for row, (name, feature) in enumerate(_FEATURES.items()):
-            truth = feature(real)
-            found[name], distances = _energy(truth, feature(draws).reshape(*picks.shape, -1), picks)
+            found[name], distances = _energy(feature(real), features[name], picks)
             matching[row] = _matching(distances)
         for name, per_user in found.items():
             values[name][judged] = per_user
@@ -86,11 +89,14 @@ def position_evidence(folds: list[FoldScores]) -> float:
     return float((advantage / np.sqrt(np.where(variance > 1e-12, variance, np.inf))).max())
 
 
-def _agreement(real: Users, draws: Users, learned: Users) -> dict[str, np.ndarray]:
-    tries = len(draws) // len(real)
+def _agreement(
+    real: Users, draws: Users, choices: Integer[np.ndarray, "users tries"], learned: Users
+) -> dict[str, np.ndarray]:
+    """`choices` are the draws' best beams of the codebook."""
+    tries = choices.shape[1]
     peaks = beams.peak_beams(real).repeat(tries)
     offsets = beams.peak_offsets(beams.peak_beams(draws), peaks, real.view)
-    kept = beams.power_kept(real, beams.codebook_choices(draws).reshape(-1, tries))
+    kept = beams.power_kept(real, choices)
     per_draw = np.stack([offsets == 0, offsets <= 2, kept.ravel(), copies(draws, learned)])
     return dict(zip(_AGREEMENT, per_draw.reshape(-1, len(real), tries).mean(2), strict=True))
 
