@@ -11,17 +11,18 @@ from chanforge.checks import whole_number
 from chanforge.dataset.channel_set import ChannelSet
 from chanforge.generators.baseline import Baseline, MeasuredUsers
 from chanforge.generators.site import records
-from chanforge.generators.site.aperture import Aperture
+from chanforge.generators.site.aperture import Aperture, batches
 from chanforge.generators.site.geometry import Geometry
 from chanforge.generators.site.neighbours import any_row
-from chanforge.generators.site.paths import Link, Paths
-from chanforge.generators.site.pursuit import extract_paths
+from chanforge.generators.site.paths import Link, Paths, squared_norms
+from chanforge.generators.site.pursuit import extract_paths, left_over
 from chanforge.generators.site.survey import unit_channels
 from chanforge.storage.model_file import State
 from chanforge.training.randomness import RowNoise
 
 _PATHS = 12
 _NEIGHBOURS = 8
+_GEOMETRY_USERS = 2000
 # Ray-traced channels are a few paths and nothing else. Statistical ones leave more than this.
 _SPARSE_REST = 0.005
 
@@ -62,10 +63,11 @@ class PathsGenerator(Baseline):
         channels = unit_channels(reached, uplink)
         link = Link(*map(Aperture.grid, (*shapes, (channels.shape[3],))))
         paths = extract_paths(link, channels, resolved=1, faint=_PATHS - 1)
-        rest = channels - link.synthesise(paths)
+        rest = torch.cat([left_over(link, channels[r], paths[r]) for r in batches(channels)])
         positions, rng = reached.require_positions(), np.random.default_rng(seed)
-        geometry = Geometry.fit(link, paths, positions, reached.bs_position, False, rng)
-        is_sparse = rest.flatten(1).norm(dim=1).square().median() < _SPARSE_REST
+        few = np.s_[:: 1 + len(reached) // _GEOMETRY_USERS]
+        geometry = Geometry.fit(link, paths[few], positions[few], reached.bs_position, False, rng)
+        is_sparse = squared_norms(rest).median() < _SPARSE_REST
         neighbours = min(settings.neighbours or (1 if is_sparse else _NEIGHBOURS), len(reached))
         users, wideband = MeasuredUsers.of(measured), reached.channels.ndim == 4
         return cls(users, uplink, wideband, link, geometry, paths, rest, neighbours)
