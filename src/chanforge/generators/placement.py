@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -61,18 +62,23 @@ class Placement:
 
     def first(self, count: int, key: tuple[int, ...]) -> Float[np.ndarray, "count 3"]:
         check_memory(f"The positions of {count:,} users", 24 * count)
-        positions, filled = np.empty((count, 3)), 0
-        pace = self.generator.pace().within(math.ceil(count / _CANDIDATES))
-        for batch in self.batches(key, pace):
+        positions, filled, blocks = np.empty((count, 3)), 0, math.ceil(count / _CANDIDATES)
+        # A few to spare, for those that fall too close to the mast.
+        blocks += blocks // 16
+        for batch in self.batches(key, self.generator.pace().within(blocks), blocks):
             positions[filled : filled + len(batch)] = batch[: count - filled]
             if (filled := filled + len(batch)) >= count:
                 break
         return positions
 
-    def batches(self, key: tuple[int, ...], pace: Pace) -> Iterator[np.ndarray]:
-        """Endless positions, which depend on `key` alone, in batches of varying length."""
-        barren = 0
-        for positions in pace.map(partial(self._kept, key), range(sys.maxsize)):
+    def batches(self, key: tuple[int, ...], pace: Pace, expected: int = 0) -> Iterator[np.ndarray]:
+        """Endless positions, which depend on `key` alone, in batches of varying length.
+
+        Threads don't work ahead of the `expected` number of blocks until more are asked for.
+        """
+        barren, work = 0, partial(self._kept, key)
+        rounds = range(expected), range(expected, sys.maxsize)
+        for positions in chain.from_iterable(pace.map(work, blocks) for blocks in rounds):
             barren = 0 if len(positions) else barren + pace.blocks
             if barren >= _BARREN_BLOCKS:
                 raise InputError(

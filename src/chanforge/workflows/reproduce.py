@@ -50,7 +50,7 @@ def reproduce(
     other experiments share them.
 
     Args:
-        size: "quick" or "paper".
+        size: "quick" or "paper"; for figures 9 and 11 also "medium", with default training.
         data: a site to draw the measured users from. By default, the built-in one.
         test: users to test on. By default, the rest of `data`.
         test_outside: users outside the measured area. By default, the half of `data` farther from

@@ -13,6 +13,7 @@ from chanforge.generators.site.denoiser import Given, PathDenoiser
 from chanforge.generators.site.drafts import Drafts
 from chanforge.generators.site.neighbours import Neighbours, any_row
 from chanforge.generators.site.paths import Paths, unit_norm
+from chanforge.training.devices import taking_turns
 from chanforge.training.randomness import RowNoise, seeded_weights
 from chanforge.training.weights import export_weights, import_weights
 
@@ -71,38 +72,52 @@ class PathModel:
         noise: RowNoise,
     ) -> Complex[Tensor, "users user station band"]:
         """Unit-norm channels."""
-        (drafts, doubts), resolved = self._beside_network, self.drafts.resolved
-
-        def tensor(values: np.ndarray) -> Tensor:
-            return torch.from_numpy(values).to(doubts.device)
-
-        direct = drafts.geometry.direct(drafts.link, positions).to(doubts.device)
-        facing_as = any_row(len(drafts.positions), noise.uniform(len(donors)))
-        draft = drafts.at(positions, direct, donors, facing_as)
-        live, points = draft.live, _points(draft, direct)
-        features = self._features(positions, direct)
-        given = Given(live[:, :resolved], doubts[tensor(donors)], direct, features)
-
-        sigma = tensor(self._noise_levels(donors, positions).astype(np.float32))
-        shake = tensor(noise.normal(*points.shape))
-        main, diffuse = np.s_[:, :resolved], np.s_[:, resolved:, :-1]
-        points[main] = self.network.redraw(points[main], sigma, given, shake[main])
-        points[diffuse] += sigma[:, None, None] * self.network.units[:-1] * shake[diffuse]
-
-        # A step of a few wavelengths gives every path a new phase.
-        phases = 2 * math.pi * tensor(noise.uniform(*live.shape))
-        sizes = live * (points[..., -1] * (math.log(10) / 2)).exp()
-        amplitudes = torch.complex(sizes * phases.cos(), sizes * phases.sin())
-        paths = Paths(points[..., :-1] + direct[:, None], amplitudes, draft.weights)
-        return unit_norm(drafts.link.synthesise(paths))
+        drafts, count = self.drafts, len(donors)
+        direct = drafts.geometry.direct(drafts.link, positions)
+        facing_as = any_row(len(drafts.positions), noise.uniform(count))
+        paths = drafts.paths.amplitudes.shape[1]
+        inputs = (
+            direct,
+            self._features(positions, direct),
+            self.doubts[donors],
+            torch.from_numpy(self._noise_levels(donors, positions)).float(),
+            torch.from_numpy(noise.normal(count, paths, len(self.units))),
+            torch.from_numpy(noise.uniform(count, paths)),
+        )
+        with taking_turns(self.device):
+            direct, *rest = (values.to(self.device) for values in inputs)
+            draft = self._drafts_on_device.at(positions, direct, donors, facing_as)
+            return unit_norm(drafts.link.synthesise(self._redrawn(draft, direct, *rest)))
 
     @property
     def device(self) -> torch.device:
         return self.network.units.device
 
     @cached_property
-    def _beside_network(self) -> tuple[Drafts, Tensor]:
-        return self.drafts.to(self.device), self.doubts.to(self.device)
+    def _drafts_on_device(self) -> Drafts:
+        return self.drafts.to(self.device)
+
+    def _redrawn(
+        self,
+        draft: Paths,
+        direct: Float[Tensor, "users dims"],
+        features: Float[Tensor, "users features"],
+        doubts: Float[Tensor, "users resolved"],
+        sigma: Float[Tensor, " users"],
+        shake: Float[Tensor, "users paths coordinates"],
+        turns: Float[Tensor, "users paths"],
+    ) -> Paths:
+        live, points, resolved = draft.live, _points(draft, direct), self.drafts.resolved
+        given = Given(live[:, :resolved], doubts, direct, features)
+        main, diffuse = np.s_[:, :resolved], np.s_[:, resolved:, :-1]
+        points[main] = self.network.redraw(points[main], sigma, given, shake[main])
+        points[diffuse] += sigma[:, None, None] * self.network.units[:-1] * shake[diffuse]
+
+        # A step of a few wavelengths gives every path a new phase.
+        phases = 2 * math.pi * turns
+        sizes = live * (points[..., -1] * (math.log(10) / 2)).exp()
+        amplitudes = torch.complex(sizes * phases.cos(), sizes * phases.sin())
+        return Paths(points[..., :-1] + direct[:, None], amplitudes, draft.weights)
 
     def _noise_levels(
         self, donors: np.ndarray, positions: np.ndarray
@@ -119,7 +134,7 @@ class PathModel:
         place /= np.maximum(np.linalg.norm(place, axis=1, keepdims=True) / 1.5, 1)
         distance = np.tanh(np.log(self.drafts.geometry.distances(positions) / extent))
         angles = 2 * math.pi * direct
-        plain = torch.from_numpy(np.column_stack([place, distance])).to(direct)
+        plain = torch.from_numpy(np.column_stack([place, distance])).float()
         return torch.cat([plain, angles.sin(), angles.cos()], 1)
 
     @cached_property

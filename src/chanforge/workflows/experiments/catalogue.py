@@ -40,6 +40,11 @@ _COMPRESSION_SIZES = {
             "settings": {"steps": 8000},
         },
     ),
+    "medium": Size(
+        measured=8000,
+        tested=2000,
+        task={"measurements": (100, 500, 2000), "augmented": 10_000, "settings": {"steps": 8000}},
+    ),
     "paper": Size(
         measured=90_000,
         tested=10_000,
@@ -61,6 +66,16 @@ _ALIGNMENT_SIZES = {
             "augmented": 5000,
             "probes": (4, 8, 16),
             "settings": {"steps": 1000},
+        },
+    ),
+    "medium": Size(
+        measured=3000,
+        tested=2000,
+        task={
+            "measurements": (100,),
+            "augmented": 10_000,
+            "probes": (2, 4, 8, 16, 32),
+            "settings": {"steps": 6000},
         },
     ),
     "paper": Size(

@@ -1,12 +1,10 @@
 """Models and draws for experiments, kept on disk so that no finished step is done twice."""
 
-import hashlib
 import json
 import logging
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,6 +15,8 @@ from chanforge.dataset.channel_set import ChannelSet
 from chanforge.dataset.files import load
 from chanforge.generators.model import Model, fit, load_model
 from chanforge.generators.registry import find_method
+from chanforge.training.checkpoints import checkpoints
+from chanforge.training.fingerprints import fingerprint
 from chanforge.workflows.experiments.splits import Split
 from chanforge.workflows.outputs import write_json
 from chanforge.workflows.quiet import quiet_generators
@@ -58,11 +58,11 @@ class Study:
         if not (path.exists() and record.exists()):
             logger.info(f"Fitting {method}.")
             settings = self.settings[method]
-            with quiet_generators():
+            with quiet_generators(), checkpoints(stem.with_suffix(".checkpoint")):
                 model, seconds = timed(
                     lambda: fit(measured, method, seed=self.seed, device=self.device, **settings)
                 )
-            model.save(path)
+                model.save(path)
             write_json(record, seconds)
         return load_model(path, device=self.device), json.loads(record.read_text())
 
@@ -87,16 +87,14 @@ class Study:
         """The JSON result of `work`, which depends on the other arguments alone."""
         path = self._stem(method, *split, purpose=recipe).with_suffix(".json")
         if not path.exists():
-            write_json(path, work())
+            with checkpoints(path.with_suffix(".checkpoint")):
+                write_json(path, work())
         return json.loads(path.read_text())
 
     def _stem(self, method: str, *sets: ChannelSet, purpose: Any = ()) -> Path:
-        recipe = [version("chanforge"), self.seed, self.settings.get(method), *purpose]
-        digest = hashlib.sha256(json.dumps([recipe, [s.description() for s in sets]]).encode())
-        for channel_set in sets:
-            digest.update(channel_set.channels.tobytes())
-            digest.update(channel_set.require_positions().tobytes())
-        return self.cache / f"{method}-{digest.hexdigest()[:16]}"
+        data = [(each.channels, each.positions, each.description()) for each in sets]
+        name = fingerprint(self.seed, self.settings.get(method), purpose, data)
+        return self.cache / f"{method}-{name}"
 
 
 def full_settings(method: str, size: Size, steps: int | None) -> dict[str, Any]:
