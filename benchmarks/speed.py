@@ -30,6 +30,7 @@ MEASURED = 100
 ROUNDS = 3
 # Channels in one timed call of each U-Net: several full passes, on a processor or a GPU.
 UNET_CHANNELS = {"cpu": {"released": 32, "small": 1024}, "cuda": {"released": 4096, "small": 4096}}
+OWN_CHANNELS = {"cpu": 90_000, "cuda": 1_000_000}
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -54,8 +55,7 @@ def whole_command(measured: chanforge.ChannelSet, options: list[str]) -> dict[st
     with tempfile.TemporaryDirectory() as folder:
         source, out = Path(folder, "measured.npz"), Path(folder, "augmented.npz")
         measured.save(source)
-        program = "import sys; from chanforge.cli.main import main; sys.exit(main())"
-        command = [sys.executable, "-c", program, "augment", source, "--out", out, *options]
+        command = [sys.executable, "-m", "chanforge", "augment", source, "--out", out, *options]
         start = time.perf_counter()
         _, status, usage = os.wait4(os.posix_spawn(sys.executable, command, os.environ), 0)
         elapsed = time.perf_counter() - start
@@ -76,11 +76,14 @@ def measure(method: str, steps: int | None, count: int, device: str) -> dict[str
     model = fit(method, steps=steps)
     fit_s = time.perf_counter() - start
 
+    kind = torch.device(device).type
     unets = {
         size: (fit("flow", size=size, steps=1, batch=2), channels)
-        for size, channels in UNET_CHANNELS[torch.device(device).type].items()
+        for size, channels in UNET_CHANNELS[kind].items()
     }
-    rates = generation_rates({"own": (model, min(count, 20_000))} | unets)
+    rates = generation_rates(
+        {"own": (model, OWN_CHANNELS[kind] if method == DEFAULT_METHOD else 2048)} | unets
+    )
     singles = [seconds(partial(model.sample, at=position)) for position in measured.positions[:21]]
     return {
         "fit_s": fit_s,
@@ -105,9 +108,10 @@ def main() -> None:
 
     device = str(choose_device(arguments.device))
     figures = measure(arguments.method, arguments.steps, arguments.count, device)
+    processor = "cpu" if device == "cpu" else torch.cuda.get_device_name(device)
     report = {
         "method": arguments.method,
-        "machine": f"{platform.machine()}, {torch.get_num_threads()} threads, {device}",
+        "machine": f"{platform.machine()}, {torch.get_num_threads()} threads, {processor}",
         "torch": torch.__version__,
         "augment_count": arguments.count,
     } | {name: float(f"{value:.3g}") for name, value in figures.items()}

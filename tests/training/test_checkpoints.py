@@ -63,8 +63,7 @@ def test_a_resumed_fit_gives_the_same_model(method, settings, users, device, ste
     with chanforge.checkpoints(path):
         resumed = work()
     np.testing.assert_array_equal(resumed.channels, unbroken.channels)
-    assert steps[-5:] == [40, 41, 42, 43, 44]
-    assert len(steps) < 10
+    assert steps == [40, 41, 42, 43, 44]
     assert not path.exists()
 
 

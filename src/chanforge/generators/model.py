@@ -15,6 +15,7 @@ from chanforge.dataset.diagnosis import stray_positions
 from chanforge.errors import InputError
 from chanforge.generators import checks
 from chanforge.generators.draws import Draws, Purpose, block_rows, check_room, draw, generated
+from chanforge.generators.export import Written, write_draws
 from chanforge.generators.interface import Generator
 from chanforge.generators.pace import Pace
 from chanforge.generators.placement import Placement
@@ -83,6 +84,23 @@ class Model:
         if count is not None:
             check_room(self._site, whole_number("The count", count))
         return self.draws(count, at=at, ring=ring, seed=seed).collect()
+
+    def sample_to(
+        self,
+        path: PathLike,
+        count: Any = None,
+        *,
+        at: Any = None,
+        ring: Any = None,
+        seed: Any = 0,
+        **options: Any,
+    ) -> Written:
+        """Write what `sample(...).save(path)` would, with little of it in memory at a time.
+
+        Under torchrun, each process writes a shard. `options` are `domain` and `normalise`, as for
+        `ChannelSet.save`, and `distributed=False` for a file of this process's own.
+        """
+        return write_draws(self.draws(count, at=at, ring=ring, seed=seed), path, **options)
 
     def draws(self, count: Any = None, *, at: Any = None, ring: Any = None, seed: Any = 0) -> Draws:
         """The users that `sample` would give, placed but not yet generated."""

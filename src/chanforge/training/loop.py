@@ -1,7 +1,6 @@
 """The one training loop."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any, Literal
@@ -9,17 +8,14 @@ from typing import Any, Literal
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.parallel import DistributedDataParallel
 
 from chanforge.progress import track
 from chanforge.storage.model_file import State
 from chanforge.training.graphs import ReplayedStep
 from chanforge.training.jobs import Stage, current_job
+from chanforge.training.learner import BatchLoss, Learner
 from chanforge.training.processes import Group
 from chanforge.training.weights import export_weights, import_weights
-
-# The loss on one batch, which it draws with the given generator.
-BatchLoss = Callable[[torch.Generator], Tensor]
 
 # Steps between asking whether a checkpoint is due, on which all processes have to agree.
 _STEPS_BETWEEN_CHECKS = 20
@@ -88,55 +84,6 @@ def train(
     stage.record(State({"step": settings.steps}, export_weights(network)))
 
 
-class _Objective(nn.Module):
-    """A network with its loss as the forward pass, which is what DistributedDataParallel wraps."""
-
-    def __init__(self, network: nn.Module, batch_loss: BatchLoss) -> None:
-        super().__init__()
-        self.network, self.batch_loss = network.train(), batch_loss
-
-    def forward(self, generator: torch.Generator) -> Tensor:
-        return self.batch_loss(generator)
-
-
-class _Learner:
-    """Steps of Adam on one network alone."""
-
-    def __init__(
-        self, objective: _Objective, settings: TrainingSettings, process_group: Any
-    ) -> None:
-        self.network = objective.network
-        self._weights = [weight for weight in objective.parameters() if weight.requires_grad]
-        self._objective: nn.Module = objective
-        if process_group is not None:
-            self._objective = DistributedDataParallel(objective, process_group=process_group)
-        device = self._weights[0].device
-        self._on_gpu = device.type == "cuda"
-        self._optimiser = torch.optim.AdamW(
-            self._weights,
-            # A replayed step reads its rate from the GPU.
-            lr=torch.zeros((), device=device) if self._on_gpu else 0.0,
-            betas=settings.betas,
-            weight_decay=settings.weight_decay,
-            amsgrad=settings.amsgrad,
-            capturable=self._on_gpu,
-            fused=True,
-        )
-
-    def set_rate(self, rate: float) -> None:
-        group = self._optimiser.param_groups[0]
-        group["lr"] = group["lr"].fill_(rate) if self._on_gpu else rate
-
-    def update(self, generator: torch.Generator) -> None:
-        self._optimiser.zero_grad()
-        self._objective(generator).backward(inputs=self._weights)
-        self._optimiser.step()
-
-    def tensors(self) -> list[Tensor]:
-        moments = [self._optimiser.state[weight].values() for weight in self._weights]
-        return [*self.network.state_dict().values(), *chain.from_iterable(moments)]
-
-
 class _Run:
     """All that changes in the course of training."""
 
@@ -159,13 +106,15 @@ class _Run:
         # The CPU's generator reads 32 bits of a seed. An odd stride keeps ranks and seeds apart.
         self._generator = torch.Generator(device).manual_seed(seed + 0x9E3779B1 * group.rank)
 
-        self._learners = [_Learner(_Objective(network, batch_loss), settings, process_group)]
+        adam = settings.betas, settings.weight_decay, settings.amsgrad
+        self._learners = [Learner(network, batch_loss, process_group, *adam)]
         self._turns = self._learners.copy()
         if adversary is not None:
-            objective = _Objective(adversary.network, adversary.batch_loss)
-            self._learners.append(_Learner(objective, settings, process_group))
-            self._turns[:0] = self._learners[1:] * adversary.turns
-        self._replay = None
+            rival = Learner(adversary.network, adversary.batch_loss, process_group, *adam)
+            self._learners.append(rival)
+            self._turns[:0] = [rival] * adversary.turns
+
+        self._replay: ReplayedStep | None = None
         if settings.replayable and device.type == "cuda" and process_group is None:
             self._replay = ReplayedStep(self._take_turns, self._generator)
 
@@ -178,9 +127,7 @@ class _Run:
         self._finish()
 
     def _advance(self, step: int) -> None:
-        for learner in self._learners:
-            learner.set_rate(self._settings.rate_at(step))
-        (self._replay or self._take_turns)()
+        (self._replay or self._take_turns)(self._settings.rate_at(step))
         if step >= self._settings.steps - self._averaged_steps:
             for average, weight in zip(self._averages, self._weights, strict=True):
                 average.add_(weight, alpha=1 / self._averaged_steps)
@@ -202,16 +149,14 @@ class _Run:
 
     def _resume(self, progress: State) -> int:
         """Take up `progress`, and return the step that comes next."""
-        # Adam makes its moments in its first step.
-        self._advance(0)
         for index, tensor in enumerate(self._tensors()):
             tensor.copy_(torch.tensor(progress.arrays[str(index)]))
         self._generator.set_state(torch.tensor(progress.arrays["randomness"][self._group.rank]))
         return progress.settings["step"]
 
-    def _take_turns(self) -> None:
+    def _take_turns(self, rate: float | Tensor) -> None:
         for learner in self._turns:
-            learner.update(self._generator)
+            learner.update(rate, self._generator)
 
     def _tensors(self) -> list[Tensor]:
         return [*chain.from_iterable(each.tensors() for each in self._learners), *self._averages]

@@ -145,4 +145,7 @@ def _regress(steps: Tensor, gaps: Tensor, weights: Tensor) -> Tensor:
     weighted = (steps * weights[..., None]).mT
     normal = weighted @ steps
     ridge = 1e-3 * normal.diagonal(dim1=-2, dim2=-1).sum(-1) + 1e-12
-    return torch.linalg.solve(normal + ridge[..., None, None] * torch.eye(2), weighted @ gaps)
+    # Cramer's rule: LAPACK would be called once for each of these 2×2 systems.
+    xx, xy, yy = normal[..., 0, 0] + ridge, normal[..., 0, 1], normal[..., 1, 1] + ridge
+    inverse = torch.stack([yy, -xy, -xy, xx], -1) / (xx * yy - xy**2)[..., None]
+    return inverse.unflatten(-1, (2, 2)) @ (weighted @ gaps)
