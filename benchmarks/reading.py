@@ -1,4 +1,4 @@
-"""Time and peak memory of `chanforge.load` beside the bare library call, for each format.
+"""Time and peak memory of `load` and `save` beside the bare library call, for each format.
 
 python benchmarks/reading.py [--shape 200000,4,32] [--only TEXT]
 """
@@ -17,11 +17,11 @@ import numpy as np
 from scipy.io import loadmat, savemat
 
 import chanforge
-from chanforge.formats.hdf5 import write_hdf5, write_mat73
-from chanforge.formats.npy import write_npz
+from chanforge.formats.hdf5 import write_mat73
 
 Arrays = dict[str, np.ndarray]
-REPEATS = 3
+REPEATS = 5
+SAVED = ("npz", "HDF5", "MATLAB v6")
 
 
 def read_npz(path: Path) -> Arrays:
@@ -32,6 +32,15 @@ def read_npz(path: Path) -> Arrays:
 def read_hdf5(path: Path) -> Arrays:
     with h5py.File(path) as file:
         return {name: dataset[()] for name, dataset in file.items()}
+
+
+def write_npz(path: Path, arrays: Arrays) -> None:
+    np.savez(path, **arrays)
+
+
+def write_hdf5(path: Path, arrays: Arrays) -> None:
+    with h5py.File(path, "w") as file:
+        file.update(arrays)
 
 
 def write_npy(path: Path, arrays: Arrays) -> None:
@@ -82,6 +91,13 @@ def peak_bytes(call: Callable[[], Any]) -> int:
     return peak
 
 
+def compare(name: str, bare: Callable[[], Any], ours: Callable[[], Any], size: int) -> None:
+    times = [[cpu_seconds(bare), cpu_seconds(ours)] for _ in range(REPEATS)]
+    theirs, own = np.min(times, axis=0)
+    row = f"{theirs:.3f} | {own:.3f} | {own / theirs:.1f} | {peak_bytes(ours) / size:.2f}"
+    print(f"| {name} | {row} |", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--shape", default="200000,4,32", help="users,rx,tx[,subcarriers]")
@@ -89,21 +105,21 @@ def main() -> None:
     arguments = parser.parse_args()
     shape = tuple(map(int, arguments.shape.split(",")))
     positions = np.random.default_rng(1).uniform(0, 500, (shape[0], 3))
-    print(
-        "| File | Bare call (s) | `load` (s) | Ratio | Peak memory / array |\n|---|---|---|---|---|"
-    )
+    print("| Task | Bare call (s) | chanforge (s) | Ratio | Peak memory / array |")
+    print("|---|---|---|---|---|")
     for layout, channels, axes in layouts(shape):
-        for name, (suffix, write, bare) in FORMATS.items():
-            if arguments.only not in f"{name}, {layout}":
-                continue
+        arrays = {"H": channels, "xyz": positions}
+        for name, (suffix, write, read) in FORMATS.items():
             with tempfile.TemporaryDirectory() as folder:
                 path = Path(folder, "site" + suffix)
-                write(path, {"H": channels, "xyz": positions})
-                calls = partial(bare, path), partial(chanforge.load, path, axes=axes)
-                theirs, ours = np.min([list(map(cpu_seconds, calls)) for _ in range(REPEATS)], 0)
-                memory = peak_bytes(calls[1]) / channels.nbytes
-            row = f"{theirs:.2f} | {ours:.2f} | {ours / theirs:.1f} | {memory:.2f}"
-            print(f"| {name}, {layout} | {row} |", flush=True)
+                if arguments.only in (task := f"load {name}, {layout}"):
+                    write(path, arrays)
+                    load = partial(chanforge.load, path, axes=axes)
+                    compare(task, partial(read, path), load, channels.nbytes)
+                saved = layout == "users first" and name in SAVED
+                if saved and arguments.only in (task := f"save {name}"):
+                    save = partial(chanforge.ChannelSet(channels, positions).save, path)
+                    compare(task, partial(write, path, arrays), save, channels.nbytes)
 
 
 if __name__ == "__main__":

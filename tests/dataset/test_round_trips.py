@@ -2,6 +2,7 @@
 
 import tracemalloc
 from functools import partial
+from itertools import permutations
 
 import h5py
 import numpy as np
@@ -50,6 +51,7 @@ def tiny_slabs(monkeypatch):
         (variables, "SLAB_BYTES", 256),
         (variables, "_TILE_VALUES", 64),
         (variables, "_TILE_RUN", 4),
+        (variables, "RUN_VALUES", 3),
         (hdf5, "_SLAB_BYTES", 16),
     ):
         monkeypatch.setattr(module, name, value)
@@ -111,6 +113,15 @@ def test_any_order_of_axes_reads_back_equal(tmp_path, name):
         back = load(tmp_path / name, axes=[axes[axis] for axis in order])
         np.testing.assert_array_equal(back.channels, data.channels, strict=True)
         np.testing.assert_array_equal(back.positions, data.positions)
+
+
+@pytest.mark.usefixtures("tiny_slabs")
+def test_any_order_of_axes_in_a_npy_file_reads_back_equal(tmp_path, channels):
+    for order in permutations(range(3)):
+        for layout in "CF":
+            np.save(tmp_path / "H.npy", channels.transpose(order).copy(layout))
+            back = load(tmp_path / "H.npy", axes=[("users", "rx", "tx")[axis] for axis in order])
+            np.testing.assert_array_equal(back.channels, channels)
 
 
 @pytest.mark.parametrize("name", WRITERS)

@@ -38,7 +38,7 @@ def test_any_blocks_give_the_whole_arrays(tmp_path, monkeypatch, name):
     write, read = FORMATS[name]
     for seed in range(40):
         rng = np.random.default_rng(seed)
-        monkeypatch.setattr(blocks, "_GATHERED_BYTES", int(2 ** rng.uniform(0, 14)))
+        monkeypatch.setattr(blocks, "_GATHERED_BYTES", (0, int(2 ** rng.uniform(0, 14))))
         users = seed and int(rng.integers(1, 40))
         shape = (users, *rng.integers(1, 5, rng.integers(2, 4)).tolist())
         rows = {

@@ -20,7 +20,7 @@ def measured():
 
 @pytest.fixture(autouse=True)
 def small_buffers(monkeypatch, name):
-    monkeypatch.setattr(blocks, "_GATHERED_BYTES", 100_000)
+    monkeypatch.setattr(blocks, "_GATHERED_BYTES", (0, 100_000))
     monkeypatch.setattr(npy, "_SPOOL_BYTES", 10_000)
     if name == "large.mat":
         monkeypatch.setattr(matlab, "MAX_V5_BYTES", 0)

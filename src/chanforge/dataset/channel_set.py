@@ -113,10 +113,13 @@ class ChannelSet:
     @property
     def power(self) -> Float[np.ndarray, " users"]:
         """Squared Frobenius norm of each channel, as the mean over subcarriers."""
-        # Summed in float64: the square of a float32 below 1e-19 underflows.
-        flat = self.channels.reshape(len(self), int(np.prod(self.channels.shape[1:])))
-        squares = (np.einsum("ij,ij->i", p, p, dtype=np.float64) for p in (flat.real, flat.imag))
-        return np.add(*squares) / np.prod(self.channels.shape[3:])
+        squares = np.empty(len(self))
+        for rows in validation.row_blocks(self.channels):
+            # Summed in float64: the square of a float32 below 1e-19 underflows.
+            block = self.channels[rows].astype(np.complex128, order="C")
+            parts = block.reshape(len(block), -1).view(np.float64)
+            squares[rows] = np.vecdot(parts, parts)
+        return squares / np.prod(self.channels.shape[3:])
 
     @property
     def has_path(self) -> Bool[np.ndarray, " users"]:

@@ -10,8 +10,9 @@ import numpy as np
 
 from chanforge.formats.variables import copy
 
-# Rows gathered for a column-major file, which takes them in one write for each column.
-_GATHERED_BYTES = 2**26
+# A column-major file takes one write for each column, so rows are gathered for it: enough to fill
+# a page of each column, within these bounds on their bytes.
+_GATHERED_ROWS, _GATHERED_BYTES = 1024, (2**25, 2**29)
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,8 @@ class ColumnMajor:
 
     def __init__(self, file: BinaryIO, array: np.ndarray | Pending, *offsets: int) -> None:
         self._file, self._offsets, self._length = file, offsets, array.shape[0]
-        rows = min(self._length, max(1, _GATHERED_BYTES * self._length // max(1, array.nbytes)))
+        fewest, most = (size * self._length // max(1, array.nbytes) for size in _GATHERED_BYTES)
+        rows = min(self._length, max(1, fewest, min(_GATHERED_ROWS, most)))
         # An odd length, since strides that are powers of two all fall in one set of the cache.
         shape = (len(offsets), *array.shape[:0:-1], rows if rows == self._length else rows | 1)
         dtype = np.empty(0, array.dtype).real.dtype if len(offsets) == 2 else array.dtype

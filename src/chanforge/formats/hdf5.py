@@ -19,6 +19,7 @@ from chanforge.formats.blocks import Arrays, Blocks, ColumnMajor, RowMajor, piec
 from chanforge.formats.limits import check_claim
 from chanforge.formats.matlab import NOT_AN_ARRAY, file_header
 from chanforge.formats.variables import (
+    RUN_VALUES,
     SLAB_BYTES,
     Variable,
     copy,
@@ -29,8 +30,8 @@ from chanforge.formats.variables import (
 )
 
 _MATLAB_CLASSES = {"float32": "single", "float64": "double", "bool": "logical"}
-# HDF5 reads at full speed in slabs this large, whose runs of adjacent values are this long.
-_SLAB_BYTES, _RUN_VALUES = 4 * SLAB_BYTES, 9000
+# HDF5 reads at full speed in slabs this large.
+_SLAB_BYTES = 4 * SLAB_BYTES
 
 
 @contextmanager
@@ -153,8 +154,13 @@ def _fill(dataset: h5py.Dataset, target: np.ndarray) -> None:
     chunks = dataset.chunks or (1,) * target.ndim
     axis = max(range(target.ndim), key=lambda a: (chunks[a] < target.shape[a], target.strides[a]))
     length, chunk = target.shape[axis], chunks[axis]
-    step = max(_SLAB_BYTES * length // dataset.nbytes, min(_RUN_VALUES, length // 2) if axis else 1)
-    step = chunk * max(1, step // chunk)
+    step = max(_SLAB_BYTES * length // dataset.nbytes, min(RUN_VALUES, length // 2) if axis else 1)
+    # An odd multiple, since strides that are powers of two all fall in one set of the cache.
+    step = chunk * (step // chunk | 1)
+    # One buffer for all slabs: fresh memory costs as much as the reading.
+    buffer = np.empty(dataset.size // length * min(step, length), dataset.dtype)
     for rows in slabs(length, step):
         index = (slice(None),) * axis + (rows,)
-        copy(target[index], dataset[index])
+        slab = buffer[: target[index].size].reshape(target[index].shape)
+        dataset.read_direct(slab, index)
+        copy(target[index], slab)

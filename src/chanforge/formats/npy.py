@@ -48,10 +48,10 @@ def open_npz(path: Path) -> Iterator[list[Variable]]:
 
 def write_npz(path: Path, arrays: Arrays, blocks: Blocks = ()) -> None:
     """An archive takes one member at a time: the largest goes straight in, and the others wait."""
-    largest = max(arrays, key=lambda name: arrays[name].nbytes)
+    largest, folder = max(arrays, key=lambda name: arrays[name].nbytes), str(path.parent)
     with zipfile.ZipFile(path, "w") as archive, ExitStack() as stack:
         waiting = {
-            name: stack.enter_context(tempfile.SpooledTemporaryFile(_SPOOL_BYTES, dir=path.parent))
+            name: stack.enter_context(tempfile.SpooledTemporaryFile(_SPOOL_BYTES, dir=folder))
             for name in arrays
             if name != largest
         }

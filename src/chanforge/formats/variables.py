@@ -1,5 +1,6 @@
 """Arrays in a file, known by name, shape and type before any of their values is read."""
 
+import io
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -11,6 +12,8 @@ from chanforge.formats.limits import check_memory
 
 SLAB_BYTES = 2**20
 _TILE_VALUES, _TILE_RUN = 2**17, 256
+# A file is read at full speed in runs this long, wherever they lie.
+RUN_VALUES = 8001
 PART_NAMES = (("real", "imag"), ("real", "imaginary"), ("re", "im"), ("r", "i"), ("i", "q"))
 
 
@@ -100,6 +103,10 @@ def fill_from_stream(target: np.ndarray, stream: Any, stored: np.dtype, pieces: 
     row_bytes = math.prod(target.shape[1:]) * stored.itemsize
     # Each slab of a fast axis of the target sweeps all its memory, so those must be few.
     in_order = target.strides[0] == max(target.strides)
+    can_jump = isinstance(stream, io.BufferedReader) and stream.seekable()
+    if can_jump and not in_order and target.shape[np.argmax(target.strides)] > 2 * RUN_VALUES:
+        _fill_in_runs(target, stream, stored)
+        return
     step = max(1, SLAB_BYTES // row_bytes) if in_order else -(-len(target) // pieces)
     buffer = np.empty((min(step, len(target)), *target.shape[1:]), stored)
     for rows in slabs(len(target), step):
@@ -112,11 +119,25 @@ def slabs(length: int, step: int) -> Iterator[slice]:
     return (slice(start, min(start + step, length)) for start in range(0, length, step))
 
 
+def _fill_in_runs(target: np.ndarray, file: io.BufferedReader, stored: np.dtype) -> None:
+    """Fill `target` in its own order, each slab from runs that lie all over the file."""
+    axis, start = int(np.argmax(target.strides)), file.tell()
+    before, length, after = target.shape[:axis], target.shape[axis], target.shape[axis + 1 :]
+    step = max(1, RUN_VALUES // math.prod(after))
+    runs = np.empty((math.prod(before), step, *after), stored)
+    for rows in slabs(length, step):
+        slab = runs[:, : rows.stop - rows.start]
+        for index, run in enumerate(slab):
+            file.seek(start + (index * length + rows.start) * runs.strides[1])
+            _read_exactly(file, run)
+        copy(target[(slice(None),) * axis + (rows,)], slab.reshape(*before, -1, *after))
+
+
 def _copy_in_tiles(target: np.ndarray, source: np.ndarray) -> None:
     """A transposing copy is up to four times faster in tiles that fit the cache."""
     axes = [axis for axis in range(source.ndim) if source.shape[axis] > 1]
     fastest = [min(axes, key=array.strides.__getitem__, default=0) for array in (source, target)]
-    if fastest[0] == fastest[1]:
+    if fastest[0] == fastest[1] or _stays_in_cache(source, fastest[0]):
         target[...] = source
     elif source.size <= _TILE_VALUES:
         target[...] = source.copy("K")
@@ -129,6 +150,13 @@ def _copy_in_tiles(target: np.ndarray, source: np.ndarray) -> None:
         for half in (slice(middle), slice(middle, None)):
             index = (slice(None),) * axis + (half,)
             _copy_in_tiles(target[index], source[index])
+
+
+def _stays_in_cache(source: np.ndarray, fastest: int) -> bool:
+    """Whether a cache line from each run of `source` fits at once, so that tiles gain nothing."""
+    others = [axis for axis in range(source.ndim) if axis != fastest and source.shape[axis] > 1]
+    runs = math.prod(source.shape[axis] for axis in others)
+    return runs <= _TILE_RUN and any(source.strides[axis] % 512 for axis in others)
 
 
 def _read_exactly(stream: Any, target: np.ndarray) -> None:
