@@ -153,7 +153,6 @@ def sample(
     check_destination(out, [model, at])
     distances = radii(ring)
 
-    from chanforge.generators.export import write_draws
     from chanforge.generators.model import load_model
 
     fitted = load_model(model, device=device)
@@ -165,8 +164,10 @@ def sample(
     if count is not None:
         # Placing so many users would itself take minutes.
         check_room(out, count * 8 * math.prod(fitted.channel_shape))
-    draws = fitted.draws(count, at=positions, ring=distances, seed=seed)
-    _say_written(write_draws(draws, out, domain=out_domain, normalise=normalise), out)
+    written = fitted.sample_to(
+        out, count, at=positions, ring=distances, seed=seed, domain=out_domain, normalise=normalise
+    )
+    _say_written(written, out)
 
 
 def predict(

@@ -57,7 +57,7 @@ def _join_torchrun(command: str) -> None:
     from chanforge.training.processes import torchrun_group
 
     group = torchrun_group()
-    if group.size > 1 and command not in _SHARED_COMMANDS:
+    if group.size > 1 and command not in (*_SHARED_COMMANDS, "--help", "--version"):
         raise InputError(
             f"`{command}` doesn't share its work, so all {group.size} processes would repeat it. "
             f"Run it without torchrun, which is for {', '.join(_SHARED_COMMANDS)}."
