@@ -50,11 +50,34 @@ def test_the_units_of_the_channels_change_nothing(trained, scale):
 def test_one_path_on_the_grid_is_one_pixel_and_the_image_loses_nothing(rays, rx, tx):
     users = rays(10, rx, tx, tones=4)
     model = Compressor.fit(users, steps=1)
-    flat = model._images(np.ones_like(users.channels))
+    flat = model.imaging.images(model._all_users(np.ones_like(users.channels)))
     assert flat.shape[1:] == (8, 8)
-    assert flat[0].abs().sum() == pytest.approx(1, abs=1e-5)
-    ratios = model._channels(model._images(users.channels).numpy()) / users.channels
+    assert np.abs(flat[0]).sum() == pytest.approx(1, abs=1e-5)
+    ratios = model.imaging.channels(model.imaging.images(model._all_users(users))) / users.channels
     np.testing.assert_allclose(ratios / np.abs(ratios[:, :1, :1, :1]), 1, atol=1e-4)
+
+
+def delayed(users, delay, tones=256):
+    ramp = np.exp(-2j * np.pi * delay * np.arange(tones) / tones)
+    return replace(users, channels=users.channels[..., None] * ramp)
+
+
+@pytest.mark.parametrize("delay", [0, 70, 126, -40])
+def test_a_wide_band_is_cut_to_the_taps_that_hold_its_power(rays, delay, tmp_path):
+    near, far = (delayed(rays(10, (1,), (2,), seed=late), delay + 30 * late) for late in (0, 1))
+    users = replace(near, channels=near.channels + far.channels)
+    Compressor.fit(users, steps=1).save(tmp_path / "crnet.safetensors")
+    model = Compressor.load(tmp_path / "crnet.safetensors")
+    rebuilt = model.imaging.channels(model.imaging.images(model._all_users(users)))
+    np.testing.assert_allclose(rebuilt, model.imaging.scaled(users.channels), atol=1e-5)
+    assert model.code_length == 2 * 2 * 32 / 8
+
+
+def test_power_outside_the_kept_taps_counts_as_error(rays):
+    train, test = delayed(rays(10, (1,), (2,)), 0), delayed(rays(10, (1,), (2,), seed=1), 100)
+    figures = train_task("compression", train, test, steps=1, taps=8).figures
+    assert figures["nmse_db"] >= 0
+    assert figures["ratio"] == 8 * 256 / 8
 
 
 def test_sgcs_ignores_phase_and_is_the_squared_cosine():
@@ -94,8 +117,8 @@ def test_a_ratio_that_leaves_no_code_word_is_refused(rays):
 
 
 def test_a_network_too_large_to_train_is_refused(rays):
-    with pytest.raises(InputError, match="fewer subcarriers"):
-        Compressor.fit(rays(10, tones=2048))
+    with pytest.raises(InputError, match="fewer taps"):
+        Compressor.fit(rays(10, tones=2048), taps=2048)
 
 
 def test_a_run_as_long_as_the_papers_has_the_published_rate_and_batch(rays):

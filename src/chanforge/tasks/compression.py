@@ -4,7 +4,7 @@ import logging
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -13,9 +13,9 @@ from torch import Tensor
 
 from chanforge.errors import InputError
 from chanforge.metrics.users import Users
-from chanforge.radio.beamspace import from_beamspace, to_beamspace
 from chanforge.tasks.checks import keep_bounded
 from chanforge.tasks.crnet import CRNet
+from chanforge.tasks.images import Imaging
 from chanforge.tasks.model import Figures, TaskModel, decibels, draw_rows
 from chanforge.training.loop import TrainingSettings, train
 
@@ -25,6 +25,8 @@ NARROWBAND_STEPS, WIDEBAND_STEPS = 8_000, 4_000
 PUBLISHED_BATCH, SMALLEST_BATCH = 200, 16
 # The published peak rate suits the paper's 500 epochs. Shorter runs learn far more at higher ones.
 PUBLISHED_RATE, PUBLISHED_STEPS, HIGHEST_RATE = 2e-3, 225_000, 3e-2
+# As in CRNet's paper. Its linear layers grow with the square of what is kept.
+PUBLISHED_TAPS = 32
 MOST_WEIGHTS = 2**28
 VALIDATION_SHARE = 0.1
 # Entries of all the channels in one batch, and in the sample that settles the normalisations.
@@ -35,7 +37,10 @@ _BATCH_ENTRIES, _SETTLING_ENTRIES = 25_600, 2**20
 class CompressionSettings:
     """
     Attributes:
-        ratio: real numbers in a channel for each one in its code word.
+        ratio: real numbers in a channel, as far as it is kept, for each one in its code word.
+        taps: how many delays of a wideband channel are kept, at most. `fit` defaults to 32.
+        first_tap: the earliest of them, counted from zero delay. By default they are those in a
+            row that hold the most power in the training set.
         bits: for each number of the code word. By default they aren't quantised.
         runs: train this often, and keep the run that does best on a tenth of the training set.
         random_phase: turn each training channel by a fresh common phase whenever it is drawn.
@@ -45,6 +50,9 @@ class CompressionSettings:
     """
 
     ratio: float = 8.0
+    # Models that were stored without these two keep every tap.
+    taps: int | None = None
+    first_tap: int | None = None
     bits: int | None = None
     runs: int = 1
     random_phase: bool = False
@@ -57,6 +65,8 @@ class CompressionSettings:
         keep_bounded(
             self,
             ratio=(1.0,),
+            taps=(1,),
+            first_tap=(-(2**20), 2**20),
             bits=(1, 16),
             runs=(1, 100),
             steps=(1,),
@@ -69,22 +79,27 @@ class CompressionSettings:
 class Compressor(TaskModel):
     """CRNet on beamspace channels, each divided by its largest magnitude.
 
-    Wideband channels are taken to the delay domain too, and compressed whole.
+    Wideband channels are taken to the delay domain too, and cut to the taps that hold their power.
     """
 
     task = "compression"
     Settings = CompressionSettings
+    defaults: ClassVar = {"taps": PUBLISHED_TAPS}
+
+    @property
+    def imaging(self) -> Imaging:
+        return self._imaging(self.settings)
 
     @property
     def code_length(self) -> int:
-        return int(2 * self.layout.channels.size / self.settings.ratio)
+        return int(2 * math.prod(self.imaging.shape) / self.settings.ratio)
 
     def encode(self, channels: Any) -> np.ndarray:
         """The code words (users, code_length) of a `ChannelSet` or an array of channels.
 
         They are float32 or, with `bits`, whole numbers below 2 ** bits. The gain isn't in them.
         """
-        images = self._images(self._all_users(channels).channel_set.channels)
+        images = self._tensor(self.imaging.images(self._all_users(channels)))
         codes = self._in_batches(self.network.encode, _planes(images))
         return codes if self.settings.bits is None else codes.astype(np.uint16)
 
@@ -92,10 +107,10 @@ class Compressor(TaskModel):
         """Antenna-domain channels, at the scale where the strongest beam had magnitude one."""
         codes = self._tensor(self._as_rows(codes, "code words", self.code_length))
         planes = 2 * self._in_batches(self.network.decode, codes) - 1
-        return self._channels(planes[:, 0] + 1j * planes[:, 1])
+        return self.imaging.channels(planes[:, 0] + 1j * planes[:, 1])
 
     def _completed(self, settings: CompressionSettings) -> CompressionSettings:
-        entries = self.layout.channels.size
+        entries = math.prod(self._imaging(settings).shape)
         if settings.ratio > 2 * entries:
             raise InputError(
                 f"A ratio of {settings.ratio:g} leaves no code word: a channel has only "
@@ -105,7 +120,7 @@ class Compressor(TaskModel):
             raise InputError(
                 f"Channels of {entries:,} entries at a ratio of {settings.ratio:g} need "
                 f"{weights:,.0f} weights, and the limit is {MOST_WEIGHTS:,}. Raise the ratio, or "
-                "keep fewer subcarriers."
+                "keep fewer taps or antennas."
             )
         steps = settings.steps or (WIDEBAND_STEPS if self.view.wideband else NARROWBAND_STEPS)
         rate = min(HIGHEST_RATE, PUBLISHED_RATE * math.sqrt(max(1, PUBLISHED_STEPS / steps)))
@@ -118,9 +133,7 @@ class Compressor(TaskModel):
         )
 
     def _build(self) -> CRNet:
-        columns = math.prod(self.view.bs_shape)
-        rows = self.layout.channels.size // columns
-        return CRNet(rows, columns, self.code_length, self.settings.bits)
+        return CRNet(*self.imaging.shape, self.code_length, self.settings.bits)
 
     def _train(self, users: Users, seed: int) -> None:
         # Freeing one large block makes glibc keep the memory of each step for the next, and
@@ -129,7 +142,9 @@ class Compressor(TaskModel):
         users = users[np.random.default_rng(seed).permutation(len(users))]
         runs = self.settings.runs
         held = math.ceil(VALIDATION_SHARE * len(users)) if runs > 1 else 0
-        images = self._images(users.channel_set.channels[users.rows[held:]])
+        if len(self.imaging.window) < self.imaging.tones:
+            self._place_window(users[held:])
+        images = self._tensor(self.imaging.images(users[held:]))
         networks, errors = [], []
         for run in range(runs):
             run_seed = int(np.random.default_rng([seed, run]).integers(2**32))
@@ -174,35 +189,30 @@ class Compressor(TaskModel):
     def _errors(self, users: Users) -> tuple[np.ndarray, ...]:
         """Each user's squared error over its channel's power, and its SGCS."""
         parts = []
-        for start in range(0, len(users), step := 16 * self.settings.batch):
-            channels = users.channel_set.channels[users.rows[start : start + step]]
-            truth = self._channels(self._images(channels).cpu().numpy())
+        for channels in self.imaging.blocks(users):
+            truth = self.imaging.scaled(channels)
             rebuilt = self.decode(self.encode(channels))
             error, power = (
                 (np.abs(x) ** 2).reshape(len(x), -1).sum(1) for x in (rebuilt - truth, truth)
             )
-            pair = [self._oriented(x)[..., users.view.tones] for x in (truth, rebuilt)]
+            pair = [self.imaging.oriented(x)[..., users.view.tones] for x in (truth, rebuilt)]
             parts.append((error / power, eigenvector_similarity(*pair)))
         return tuple(map(np.concatenate, zip(*parts, strict=True)))
 
-    def _oriented(self, channels: np.ndarray) -> Complex[np.ndarray, "users user bs tones"]:
-        channels = channels.reshape(*channels.shape[:3], -1)
-        return channels.swapaxes(1, 2) if self.view.uplink else channels
+    def _imaging(self, settings: CompressionSettings) -> Imaging:
+        shape = self.layout.channels.shape[1:]
+        return Imaging(self.view, shape, settings.taps, settings.first_tap or 0)
 
-    def _images(self, channels: np.ndarray) -> Complex[Tensor, "users rows columns"]:
-        """A column for each base-station beam, and a row for each user beam and delay."""
-        beams = to_beamspace(self._oriented(channels), self.view.user_shape, self.view.bs_shape)
-        taps = np.fft.fftshift(np.fft.ifft(beams, norm="ortho"), -1)
-        images = taps.swapaxes(2, 3).reshape(len(taps), -1, taps.shape[2])
-        peaks = np.abs(images).max((1, 2), keepdims=True)
-        return self._tensor(images / np.where(peaks > 0, peaks, 1))
-
-    def _channels(self, images: np.ndarray) -> np.ndarray:
-        """The inverse of `_images`, but for each channel's scale."""
-        taps = images.reshape(len(images), math.prod(self.view.user_shape), -1, images.shape[2])
-        beams = np.fft.fft(np.fft.ifftshift(taps.swapaxes(2, 3), -1), norm="ortho")
-        channels = from_beamspace(beams, self.view.user_shape, self.view.bs_shape)
-        return self._oriented(channels).reshape(-1, *self.layout.channels.shape[1:])
+    def _place_window(self, users: Users) -> None:
+        profile = self.imaging.delay_profile(users)
+        if self.settings.first_tap is None:
+            self.settings = replace(self.settings, first_tap=self.imaging.best_first_tap(profile))
+        cut = decibels(np.delete(profile, self.imaging.window).sum())
+        logger.info(
+            f"Keeping {self.settings.taps} of {len(profile):,} delay taps, from tap "
+            f"{self.settings.first_tap}. The rest count as error, and alone make an NMSE of "
+            f"{cut:.1f} dB; --taps keeps more."
+        )
 
     @torch.no_grad()
     def _in_batches(self, function: Callable[[Tensor], Tensor], rows: Tensor) -> np.ndarray:

@@ -38,6 +38,8 @@ class TaskModel(ABC):
 
     task: ClassVar[str]
     Settings: ClassVar[type]
+    # What `fit` takes where it differs from what a stored model without that setting means.
+    defaults: ClassVar[dict[str, Any]] = {}
 
     def __init__(self, settings: Any, layout: ChannelSet, device: torch.device, seed: int) -> None:
         self.layout, self.device = layout, device
@@ -69,7 +71,8 @@ class TaskModel(ABC):
                 f"The task {cls.task} has no setting {min(unknown)!r}. "
                 f"Its settings: {', '.join(known)}."
             )
-        chosen = cls.Settings(**{name: v for name, v in settings.items() if v is not None})
+        given = {name: value for name, value in settings.items() if value is not None}
+        chosen = cls.Settings(**cls.defaults | given)
         seed = checked_seed(seed)
         layout = _layout(train.channels.shape[1:], train.description())
         model = cls(chosen, layout, choose_device(device), seed)
