@@ -49,7 +49,7 @@ class CompressionSettings:
             shorter the run is than the paper's.
     """
 
-    ratio: float = 8.0
+    ratio: int | float = 8.0
     # Models that were stored without these two keep every tap.
     taps: int | None = None
     first_tap: int | None = None
