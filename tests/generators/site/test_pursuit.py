@@ -56,3 +56,16 @@ def test_faint_paths_conserve_power():
     found = extract_paths(link, channels, resolved=0, faint=6)
     total = found.powers.sum(1) + rest_power(link, channels, found)
     assert torch.allclose(total, squared_norms(channels), atol=1e-4)
+
+
+def test_threads_find_the_same_paths_in_the_same_order():
+    link, rng = link_of((2,), (8,)), torch.Generator().manual_seed(0)
+    channels = unit_norm(torch.randn(700, 2, 8, 1, dtype=torch.complex64, generator=rng))
+    usual, found = torch.get_num_threads(), []
+    try:
+        for threads in (1, 3):
+            torch.set_num_threads(threads)
+            found.append(extract_paths(link, channels, resolved=1).frequencies)
+    finally:
+        torch.set_num_threads(usual)
+    assert torch.allclose(*found, atol=1e-3)

@@ -11,12 +11,15 @@ import torch
 from jaxtyping import Complex, Float
 from torch import Tensor
 
+from chanforge.generators.pace import Pace
 from chanforge.generators.site.aperture import batches
 from chanforge.generators.site.paths import Link, Paths, squared_norms, station_looks
 from chanforge.progress import track
 
 # Paths under this share of a channel's power are left out.
 FAINTEST = 1e-6
+# torch splits these small solves poorly, so threads take a batch each. More would wait for Python.
+_MOST_THREADS = 4
 _ROUNDS = 3
 # The weight of the prior on amplitudes, in units of the unexplained power of one entry. A
 # channel counts as having 64 entries or more, or the prior would swamp its paths.
@@ -30,11 +33,12 @@ def extract_paths(
     faint: int = 0,
 ) -> Paths:
     """Up to `resolved` jointly fitted paths of each unit-norm channel, then `faint` greedy ones."""
-    found = [
-        _extract(link, channels[rows], resolved, faint)
-        for rows in track(batches(channels), "Finding paths")
-    ]
-    return Paths.join(found, 0)
+    runs = batches(channels)
+    pace = Pace(threads=min(torch.get_num_threads(), _MOST_THREADS)).within(len(runs))
+    found = pace.map(
+        lambda batch: _extract(link, channels[runs[batch[0]]], resolved, faint), range(len(runs))
+    )
+    return Paths.join(list(track(found, "Finding paths", len(runs))), 0)
 
 
 def left_over(
