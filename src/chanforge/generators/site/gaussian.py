@@ -22,6 +22,8 @@ _BLENDED = 6
 # Kept under one, so that no draw repeats a measurement.
 _MOST_COHERENT = 0.95
 _CANDIDATES = 4
+# A matrix product over all samples is quicker than picking, up to this many for each one picked.
+_DENSE_RATIO = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,6 +151,9 @@ def _transform(values: Tensor, matrices: list[Tensor]) -> Tensor:
 
 def _combine(samples: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
     """For each line of `rows`, the weighted sum of those samples, with no copy of any."""
+    if len(samples) <= _DENSE_RATIO * rows.shape[1]:
+        mixing = weights.new_zeros(len(rows), len(samples)).scatter_add_(1, rows, weights)
+        return torch.tensordot(mixing, samples, 1)
     table = torch.view_as_real(samples).flatten(1)
     real, imaginary = (
         torch.view_as_complex(
