@@ -77,6 +77,14 @@ def test_the_mixture_recovers_the_covariance_of_correlated_fading():
     assert np.linalg.norm(found - true) < 0.2 * np.linalg.norm(true)
 
 
+def test_a_mixture_placed_by_some_users_assigns_them_all(two_beams, monkeypatch):
+    monkeypatch.setattr("chanforge.generators.mixture._MOST_USERS_FOR_EM", 15)
+    model = chanforge.fit(two_beams, "gmm", components=2)
+    assert len(model.generator.memberships) == len(two_beams)
+    assert np.mean(peaks_at(model, WEST) == 1) > 0.8
+    assert np.mean(peaks_at(model, EAST) == 6) > 0.8
+
+
 def test_the_mixture_refuses_covariances_too_large_to_hold():
     measured = ChannelSet(np.ones((10, 16, 256)), np.arange(20).reshape(10, 2))
     with pytest.raises(InputError, match="4,096 antenna pairs"):

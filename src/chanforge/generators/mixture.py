@@ -27,6 +27,8 @@ _COMPONENT_COUNTS = (1, 4, 8, 16, 32, 64)
 _SHRINKAGES = (0.01, 0.1, 0.5, 0.9)
 _MOST_USERS_FOR_CHOOSING = 1000
 _EM_ROUNDS = 5
+# These place the components. Only the last round, and the covariances, take in everyone.
+_MOST_USERS_FOR_EM = 20_000
 _FLOOR = 1e-4
 
 
@@ -116,16 +118,17 @@ def _held_out_trials(
 
 def _memberships(users: ChannelSet, count: int, seed: int) -> Float[np.ndarray, "users components"]:
     """Expectation maximisation, started from groups of users with like beams."""
-    beams = np.abs(to_beamspace(users.channels, users.rx_shape, users.tx_shape)).astype(float) ** 2
+    few = users[:: 1 + len(users) // _MOST_USERS_FOR_EM]
+    beams = np.abs(to_beamspace(few.channels, few.rx_shape, few.tx_shape)).astype(float) ** 2
     # Only the larger array's beams: the users' own turn with them, and say little about the site.
     profiles = beams.sum(1 if beams.shape[2] >= beams.shape[1] else 2)
     profiles = np.sqrt(profiles / profiles.sum(1, keepdims=True))
-    centres, _ = kmeans_plusplus(profiles, min(count, len(users)), random_state=seed)
+    centres, _ = kmeans_plusplus(profiles, min(count, len(few)), random_state=seed)
     memberships = np.eye(len(centres))[vq(profiles, centres)[0]]
-    for _ in range(_EM_ROUNDS):
+    for assigned in (*[few] * (_EM_ROUNDS - 1), users):
         memberships = memberships[:, memberships.sum(0) > 0.5]
         # Fully shrunk, or each user would stay in the component that they helped to estimate.
-        densities = _log_densities(users, _factors(users, memberships, shrinkage=1.0))
+        densities = _log_densities(assigned, _factors(few, memberships, shrinkage=1.0))
         memberships = softmax(densities + np.log(memberships.mean(0)), axis=1)
     return memberships[:, memberships.sum(0) > 0.5]
 
