@@ -1,6 +1,5 @@
 """What `chanforge inspect` shows: a summary in words, and a picture."""
 
-import textwrap
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,24 +8,22 @@ import numpy as np
 
 from chanforge.dataset.channel_set import ChannelSet
 from chanforge.errors import InputError
+from chanforge.reporting.terminal import wrapped
 from chanforge.storage.atomic import PathLike, atomic_path, check_output
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _CHANNELS_SHOWN = 4
-_WIDTH = 100
 
 
 def summary_text(summary: dict[str, Any]) -> str:
     """The result of `summarise`, with its "read_as" notes, for people."""
-    lines = [summary["file"]]
-    for label, text in _facts(summary):
-        lines += _wrapped(text, f"  {label:<14}")
-    lines.append("")
-    for warning in summary["warnings"]:
-        lines += _wrapped(warning["message"], "Warning: ")
-    return "\n".join(lines if summary["warnings"] else [*lines, "Nothing found that will hurt."])
+    facts = [wrapped(text, f"  {label:<14}") for label, text in _facts(summary) if text]
+    warnings = [wrapped(warning["message"], "Warning: ") for warning in summary["warnings"]]
+    return "\n".join(
+        [summary["file"], *facts, "", *(warnings or ["Nothing found that will hurt."])]
+    )
 
 
 def check_picture_path(path: PathLike, inputs: Iterable[PathLike | None] = ()) -> None:
@@ -96,12 +93,6 @@ def _draw_site(axes: "Axes", data: ChannelSet, marked: np.ndarray) -> None:
     axes.set_aspect("equal", adjustable="datalim")
     axes.ticklabel_format(useOffset=False, style="plain")
     axes.locator_params(nbins=5)
-
-
-def _wrapped(text: str, label: str) -> list[str]:
-    wrapper = textwrap.TextWrapper(_WIDTH, label, " " * len(label), break_long_words=False)
-    wrapper.break_on_hyphens = False
-    return wrapper.wrap(text)
 
 
 def _facts(summary: dict[str, Any]) -> list[tuple[str, str]]:

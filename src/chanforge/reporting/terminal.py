@@ -15,9 +15,9 @@ _PROFILE_CELLS = 32
 
 def result_text(verdict: Verdict, table: Table) -> str:
     lines = [verdict.headline]
-    lines += [_wrapped(reason, "- ") for reason in verdict.reasons]
+    lines += [wrapped(reason, "- ") for reason in verdict.reasons]
     if table.rows:
-        lines += ["", _columns(table.columns, table.rows), "", _wrapped(table.caption)]
+        lines += ["", _columns(table.columns, table.rows), "", wrapped(table.caption)]
     return "\n".join(lines)
 
 
@@ -49,7 +49,8 @@ def _number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 or isinstance(value, int) else f"{value:.3f}"
 
 
-def _wrapped(text: str, bullet: str = "") -> str:
+def wrapped(text: str, bullet: str = "") -> str:
+    """`text` after `bullet`, in lines that hang under it. Paths and options stay whole."""
     return textwrap.fill(
         text,
         WIDTH,
