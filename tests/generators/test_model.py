@@ -196,3 +196,11 @@ def test_a_model_of_an_unknown_method_is_refused(tmp_path):
     write_model(tmp_path / "new.safetensors", State({"method": "later", "generator": {}}))
     with pytest.raises(InputError, match=r"new\.safetensors: this release has no method 'later'"):
         chanforge.load_model(tmp_path / "new.safetensors")
+
+
+def test_writing_refuses_at_once_what_would_not_fit_or_would_replace_the_positions(model, tmp_path):
+    with pytest.raises(InputError, match="its disk has"):
+        model.sample_to(tmp_path / "huge.npz", 10**15)
+    model.sample_to(tmp_path / "users.npz", 3)
+    with pytest.raises(InputError, match="replace an input"):
+        model.sample_to(tmp_path / "users.npz", at=tmp_path / "users.npz")

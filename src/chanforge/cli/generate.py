@@ -161,9 +161,6 @@ def sample(
         if at is None
         else load_positions(at, fitted.description, position_units, positions_name)
     )
-    if count is not None:
-        # Placing so many users would itself take minutes.
-        check_room(out, count * 8 * math.prod(fitted.channel_shape))
     written = fitted.sample_to(
         out, count, at=positions, ring=distances, seed=seed, domain=out_domain, normalise=normalise
     )

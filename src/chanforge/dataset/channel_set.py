@@ -96,15 +96,8 @@ class ChannelSet:
         rows = [rows] if isinstance(rows, int | np.integer) else rows
         if isinstance(rows, tuple):
             raise TypeError("A ChannelSet is indexed by users only; index its `channels` instead.")
-        # Rows of a valid set are valid, so the scan for NaN is skipped.
-        part = object.__new__(ChannelSet)
-        vars(part).update(
-            {name: getattr(self, name) for name in (*DESCRIPTION, "source")},
-            channels=self.channels[rows],
-            positions=None if self.positions is None else self.positions[rows],
-            synthetic=self.synthetic[rows],
-        )
-        return part
+        positions = None if self.positions is None else self.positions[rows]
+        return self._with_checked_rows(self.channels[rows], positions, self.synthetic[rows])
 
     def __repr__(self) -> str:
         located = "without" if self.positions is None else "with"
@@ -203,6 +196,19 @@ class ChannelSet:
         from chanforge.dataset.saving import Form, save_all
 
         save_all({Path(path): self}, Form(domain, normalise))
+
+    def _with_checked_rows(
+        self, channels: np.ndarray, positions: np.ndarray | None, synthetic: np.ndarray
+    ) -> "ChannelSet":
+        """This description with rows taken from valid sets, which need no second scan for NaN."""
+        part = object.__new__(ChannelSet)
+        vars(part).update(
+            {name: getattr(self, name) for name in (*DESCRIPTION, "source")},
+            channels=channels,
+            positions=positions,
+            synthetic=synthetic,
+        )
+        return part
 
     @cached_property
     def _checked_positions(self) -> np.ndarray:

@@ -18,9 +18,9 @@ from chanforge.training.randomness import JoinedNoise, RowNoise
 
 BLOCK_ROWS = 2048
 # Large channels come in shorter blocks, so that working memory doesn't grow with them.
-_BLOCK_ENTRIES = 2**21
-# Entries of all the channels that are being worked on at one time.
-_BUSY_ENTRIES = 2**26
+_BLOCK_BYTES = 2**24
+# Of all the channels that are being worked on at one time.
+_BUSY_BYTES = 2**29
 
 
 class Purpose(IntEnum):
@@ -69,17 +69,21 @@ class Draws:
 
     def collect(self) -> ChannelSet:
         """All users, in memory."""
-        check_room(self.layout, len(self))
+        check_memory_for(self.layout, len(self))
         channels = np.empty((len(self), *self.layout.channels.shape[1:]), np.complex64)
-        for _ in self._each_batch(range(len(self)), channels.__setitem__):
+
+        def keep(rows: slice, drawn: np.ndarray) -> None:
+            channels[rows] = generated(self.layout, drawn, self.positions[rows]).channels
+
+        for _ in self._each_batch(range(len(self)), keep):
             pass
-        return generated(self.layout, channels, self.positions)
+        return self.layout._with_checked_rows(channels, self.positions, np.ones(len(self), bool))
 
     def _each_batch(self, rows: range, use: Callable[[slice, np.ndarray], Any]) -> Iterator[Any]:
         size = block_rows(self.layout)
         blocks = range(rows.start // size, math.ceil(rows.stop / size)) if rows else range(0)
-        entries = size * math.prod(self.layout.channels.shape[1:])
-        pace = self.generator.pace().within(len(blocks), max(1, _BUSY_ENTRIES // entries))
+        at_once = max(1, _BUSY_BYTES // (size * channel_bytes(self.layout)))
+        pace = self.generator.pace().within(len(blocks), at_once)
 
         def work(batch: range) -> Any:
             drawn = slice(batch.start * size, batch.stop * size)
@@ -98,12 +102,16 @@ class Draws:
         return results if batches < 2 else track(results, "Generating", batches)
 
 
+def channel_bytes(layout: ChannelSet) -> int:
+    return layout.channels.itemsize * math.prod(layout.channels.shape[1:])
+
+
 def block_rows(layout: ChannelSet) -> int:
-    return min(BLOCK_ROWS, max(1, _BLOCK_ENTRIES // math.prod(layout.channels.shape[1:])))
+    return min(BLOCK_ROWS, max(1, _BLOCK_BYTES // channel_bytes(layout)))
 
 
-def check_room(layout: ChannelSet, count: int) -> None:
-    check_memory(f"{count:,} users", count * (8 * math.prod(layout.channels.shape[1:]) + 24))
+def check_memory_for(layout: ChannelSet, count: int) -> None:
+    check_memory(f"{count:,} users", count * (channel_bytes(layout) + 24))
 
 
 @torch.no_grad()

@@ -2,11 +2,9 @@
 
 import logging
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
-from threading import Thread
 from typing import Any
 
 from chanforge.dataset.channel_set import ChannelSet
@@ -121,21 +119,7 @@ def _together(group: Group, takes_part: bool, work: Callable[..., None], *argume
         if takes_part:
             work(*arguments)
     except InputError as error:
-        _gather_in_background(group, str(error))
+        group.gather(str(error))
         raise
-    if refusal := next(filter(None, _gather_in_background(group, None)), None):
+    if refusal := next(filter(None, group.gather(None)), None):
         raise InputError(refusal)
-
-
-def _gather_in_background(group: Group, value: Any) -> list[Any]:
-    """`group.gather`, whose own wait lets no signal through: a shard would be left behind."""
-    values: Future[list[Any]] = Future()
-
-    def gather() -> None:
-        try:
-            values.set_result(group.gather(value))
-        except Exception as error:
-            values.set_exception(error)
-
-    Thread(target=gather, daemon=True).start()
-    return values.result()

@@ -1,6 +1,7 @@
 """A fitted model of a site: what users call, whatever the method."""
 
 import logging
+import os
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -12,9 +13,18 @@ from torch.utils.data import Dataset
 from chanforge.checks import checked_seed, whole_number
 from chanforge.dataset.channel_set import ChannelSet
 from chanforge.dataset.diagnosis import stray_positions
+from chanforge.dataset.saving import check_destination
 from chanforge.errors import InputError
 from chanforge.generators import checks
-from chanforge.generators.draws import Draws, Purpose, block_rows, check_room, draw, generated
+from chanforge.generators.draws import (
+    Draws,
+    Purpose,
+    block_rows,
+    channel_bytes,
+    check_memory_for,
+    draw,
+    generated,
+)
 from chanforge.generators.export import Written, write_draws
 from chanforge.generators.interface import Generator
 from chanforge.generators.pace import Pace
@@ -24,7 +34,7 @@ from chanforge.generators.registry import DEFAULT_METHOD, METHODS, find_method
 from chanforge.generators.stream import ChannelStream
 from chanforge.progress import track
 from chanforge.radio.regions import MeasuredRegion
-from chanforge.storage.atomic import PathLike
+from chanforge.storage.atomic import PathLike, check_room
 from chanforge.storage.model_file import State, read_model, write_model
 from chanforge.training.devices import choose_device
 from chanforge.training.jobs import job
@@ -82,7 +92,7 @@ class Model:
             seed: the same seed gives the same users.
         """
         if count is not None:
-            check_room(self._site, whole_number("The count", count))
+            check_memory_for(self._site, whole_number("The count", count))
         return self.draws(count, at=at, ring=ring, seed=seed).collect()
 
     def sample_to(
@@ -100,6 +110,10 @@ class Model:
         Under torchrun, each process writes a shard. `options` are `domain` and `normalise`, as for
         `ChannelSet.save`, and `distributed=False` for a file of this process's own.
         """
+        check_destination(path, [at] if isinstance(at, str | os.PathLike) else [])
+        if count is not None:
+            # Placing so many users would itself take minutes.
+            check_room(path, whole_number("The count", count) * channel_bytes(self._site))
         return write_draws(self.draws(count, at=at, ring=ring, seed=seed), path, **options)
 
     def draws(self, count: Any = None, *, at: Any = None, ring: Any = None, seed: Any = 0) -> Draws:

@@ -5,9 +5,11 @@ can therefore set up its own group before or after calling chanforge.
 """
 
 import json
+import math
 import os
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import cache
@@ -15,9 +17,6 @@ from typing import Any
 
 import torch
 from torch import distributed
-
-# torchrun stops all processes when one fails, so waiting for a slow one needs no close limit.
-_LONGEST_WAIT = timedelta(days=7)
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,9 @@ class Group:
             return [value]
         store = self._next("gather")
         store.set(str(self.rank), json.dumps(value))
-        return [json.loads(store.get(str(rank))) for rank in range(self.size)]
+        ranks = [str(rank) for rank in range(self.size)]
+        _wait(store, ranks)
+        return [json.loads(store.get(rank)) for rank in ranks]
 
     def meet(self, purpose: str, patience: timedelta) -> "Group":
         """The group, if all its processes come for `purpose` in time; else this process alone."""
@@ -43,8 +44,7 @@ class Group:
         store = self._next(purpose)
         everyone = store.add("present", 1) == self.size
         if not everyone:
-            with suppress(distributed.DistStoreError):
-                store.wait(["verdict"], patience)
+            _wait(store, ["verdict"], patience.total_seconds())
         # The first verdict stands, so that a latecomer doesn't wait for those who have left.
         verdict = store.compare_set("verdict", "", "together" if everyone else "alone")
         return replace(self, store=store) if verdict == b"together" else Group()
@@ -78,11 +78,18 @@ class Group:
         return distributed.PrefixStore(f"{purpose}/{call}", self.store)
 
 
+def _wait(store: Any, keys: list[str], seconds: float = math.inf) -> None:
+    """Polls, as the store's own wait lets no signal through. torchrun ends all if one fails."""
+    start = time.monotonic()
+    while not store.check(keys) and (waited := time.monotonic() - start) < seconds:
+        time.sleep(min(0.1, waited / 10))
+
+
 @cache
 def torchrun_group() -> Group:
     """All processes of this run of torchrun; outside one, this process alone."""
     if "TORCHELASTIC_RUN_ID" not in os.environ or os.environ["WORLD_SIZE"] == "1":
         return Group()
-    store, rank, size = next(distributed.rendezvous("env://", timeout=_LONGEST_WAIT))
+    store, rank, size = next(distributed.rendezvous("env://"))
     prefix = f"chanforge/{os.environ['TORCHELASTIC_RESTART_COUNT']}"
     return Group(rank, size, distributed.PrefixStore(prefix, store))
