@@ -48,7 +48,8 @@ def resumed():
             suppress(KeyboardInterrupt),
             saving,
         ):
-            return first_channel("site"), len(steps)
+            channel = first_channel("site")
+    return channel, len(steps)
 
 
 found = {

@@ -109,7 +109,8 @@ def reproduce(
     out: Folder,
     reading: Reading,
     size: Annotated[
-        str, option("Minutes on a laptop, or the paper's own.", "quick|paper")
+        str,
+        option("A laptop's or the paper's; medium is for figures 9 and 11.", "quick|medium|paper"),
     ] = "quick",
     data: Annotated[
         Path | None, option("A site to use in place of the built-in one.", "FILE")

@@ -1,7 +1,6 @@
 """The commands that fit models and use them: augment, fit, sample and predict."""
 
 import logging
-import math
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,7 +33,7 @@ from chanforge.cli.options import (
 )
 from chanforge.cli.printing import print_json
 from chanforge.generators.registry import DEFAULT_METHOD, METHODS
-from chanforge.storage.atomic import atomic_path, check_output, check_room
+from chanforge.storage.atomic import atomic_path, check_output
 
 if TYPE_CHECKING:
     from chanforge.generators.export import Written

@@ -57,6 +57,12 @@ class Training(Group):
 @dataclass(frozen=True, kw_only=True)
 class Compression(Training):
     ratio: Annotated[float | None, option("Of the channel to its code. Default: 8.", "R")] = None
+    taps: Annotated[int | None, option("Delay taps of a wide band to keep. Default: 32.", "N")] = (
+        None
+    )
+    first_tap: Annotated[
+        int | None, option("The earliest of them. Default: where the power is.", "TAP")
+    ] = None
     bits: Annotated[int | None, option("Quantise each number of the code word.", "N")] = None
     runs: Annotated[int | None, option("Keep the best of this many, by validation.", "K")] = None
     random_phase: Annotated[
