@@ -7,8 +7,8 @@ A NAME selects the features that start with it. Run it on an idle Linux or macOS
 Each sweep changes one dimension of the input. Every size goes through the Python API in a fresh
 process, where imports and the making of inputs are not timed, and memory is the rise in the peak,
 inputs included. A small and a large size also go through the command line, where time and memory
-are those of the whole command. `--long` adds `check` on 100,000 users, and the command on the
-largest size of every sweep.
+are those of the whole command. `--long` adds the command on the largest size of every sweep,
+`check` on 100,000 users and on 1,024 subcarriers, and `compression` on 128, which takes 6 GB.
 
 Networks train for 20 steps only: a step costs the same however many there are, and the full number
 would hide how the rest grows. `demo` runs as users run it.
@@ -62,8 +62,10 @@ SWEEPS = {
     "antennas": [Size(300, rx, tx) for rx, tx in ((1, 8), (4, 64), (16, 256))],
     "subcarriers": [Size(subcarriers=count) for count in (1, 128, 1024)],
 }
-# CRNet refuses channels much larger than these.
-COMPRESSION_SWEEPS = SWEEPS | {"subcarriers": [Size(subcarriers=count) for count in (1, 4, 32)]}
+# CRNet's weights grow as the square of a channel's entries, and it refuses more than these.
+COMPRESSION_SWEEPS = SWEEPS | {
+    "subcarriers": [Size(subcarriers=count) for count in (1, 4, 32, 128)]
+}
 ONCE = {"once": [Size()]}
 
 
@@ -157,11 +159,10 @@ def file_features(suffix: str) -> dict[str, Feature]:
     }
 
 
-def task_feature(task: str, sweeps: dict[str, list[Size]] = SWEEPS) -> Feature:
+def task_feature(task: str) -> Feature:
     return Feature(
         lambda i: partial(chanforge.train_task, task, i.load(), i.load("test.npz"), steps=STEPS),
         f"task {task} --train @site.npz --test @test.npz --steps {STEPS}",
-        sweeps,
     )
 
 
@@ -209,10 +210,12 @@ FEATURES = {
         lambda i: partial(chanforge.check, i.load(), steps=STEPS),
         f"check @site.npz --steps {STEPS} --report @out.html",
         by_command="antennas",
-        long_only=(SWEEPS["users"][-1],),
+        long_only=(Size(100_000), Size(subcarriers=1024)),
     ),
     "demo": Feature(lambda i: partial(chanforge.demo, i["demo"]), "demo --out @demo", ONCE),
-    "compression": task_feature("compression", COMPRESSION_SWEEPS),
+    "compression": task_feature("compression")._replace(
+        sweeps=COMPRESSION_SWEEPS, long_only=(Size(subcarriers=128),)
+    ),
     "alignment": task_feature("alignment"),
     "beam-prediction": task_feature("beam-prediction"),
     "ris-simulate": Feature(
