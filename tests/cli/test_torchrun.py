@@ -55,6 +55,7 @@ def test_nothing_is_left_but_the_last_whole_outputs(folder):
         for shard in ("", ".RUN.1-of-2", ".RUN.2-of-2")
     ]
     plain = ["0.json", "1.json", "few.mat", "measured.npz", "site.safetensors"]
+    plain += ["own-0.safetensors", "own-1.safetensors"]
     assert sorted(names) == sorted(sharded + plain)
     assert {path.stat().st_mode & 0o777 for path in folder.glob("sampled*")} == {0o600}
 
@@ -74,8 +75,9 @@ def test_only_the_first_rank_speaks(said, case, message):
     assert message in text
 
 
-@pytest.mark.parametrize(
-    ("case", "message"), [("convert", "without torchrun"), ("full disk", "can't be written")]
-)
-def test_every_rank_is_refused(said, case, message):
-    assert [(status, message in text) for status, text in said[case]] == [(2, True)] * 2
+def test_a_full_disk_under_one_rank_stops_all(said):
+    assert [(s, "can't be written" in text) for s, text in said["full disk"]] == [(2, True)] * 2
+
+
+def test_other_commands_run_as_anywhere(said):
+    assert [status for status, _ in said["inspect"]] == [0, 0]

@@ -22,7 +22,8 @@ run("earlier", "sample site.safetensors --count 4100 --seed 1 --out sampled.npz"
 run("sample", "sample site.safetensors --count 5000 --seed 2 --out sampled.npz")
 run("few", "sample site.safetensors --at measured.npz --out few.mat")
 run("augment", "augment measured.npz --method noise --count 5000 --normalise --out augmented.h5")
-run("convert", "convert measured.npz converted.npz")
+run("own", f"fit measured.npz --method noise --seed {RANK} --alone --out own-{RANK}.safetensors")
+run("inspect", "inspect measured.npz")
 
 usual = resource.getrlimit(resource.RLIMIT_FSIZE)
 resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, usual[1]) if RANK else usual)

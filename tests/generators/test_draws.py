@@ -1,6 +1,7 @@
 """Rows depend on the seed alone: not on batches, threads, shares or the device."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -52,11 +53,16 @@ def test_shares_and_blocks_make_up_the_whole(stored):
     blocks = [block for share in shares for block in draws.blocks(share)]
     assert_same_users(draws.collect(), whole := chanforge.ChannelSet.concatenate(blocks))
     assert_same_users(whole[5:9], next(draws.blocks(range(5, 9))))
+    for rows in (range(0, 9, 2), range(-1, 3), range(COUNT + 1)):
+        with pytest.raises(chanforge.InputError, match="not a run"):
+            draws.blocks(rows)
 
 
 def test_threads_keep_the_order_and_leave_nothing_behind():
     threads, usual = threading.active_count(), torch.get_num_threads()
     results = Pace(blocks=2, threads=3).map(list, range(10**9))
     assert [next(results) for _ in range(5)] == [[0, 1], [2, 3], [4, 5], [6, 7], [8, 9]]
+    with ThreadPoolExecutor(1) as later:
+        assert later.submit(torch.get_num_threads).result() == usual
     results.close()
     assert (threading.active_count(), torch.get_num_threads()) == (threads, usual)

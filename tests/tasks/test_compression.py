@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from chanforge import Compressor, InputError, train_task
+from chanforge import ChannelSet, Compressor, InputError, train_task
 from chanforge.tasks.compression import CompressionSettings, eigenvector_similarity
 
 
@@ -66,18 +66,25 @@ def delayed(users, delay, tones=256):
 def test_a_wide_band_is_cut_to_the_taps_that_hold_its_power(rays, delay, tmp_path):
     near, far = (delayed(rays(10, (1,), (2,), seed=late), delay + 30 * late) for late in (0, 1))
     users = replace(near, channels=near.channels + far.channels)
-    Compressor.fit(users, steps=1).save(tmp_path / "crnet.safetensors")
+    Compressor.fit(users, steps=1, ratio=64).save(tmp_path / "crnet.safetensors")
     model = Compressor.load(tmp_path / "crnet.safetensors")
     rebuilt = model.imaging.channels(model.imaging.images(model._all_users(users)))
     np.testing.assert_allclose(rebuilt, model.imaging.scaled(users.channels), atol=1e-5)
-    assert model.code_length == 2 * 2 * 32 / 8
+    assert (model.settings.taps, model.code_length) == (32, 2 * 2 * 256 / 64)
+
+
+@pytest.mark.parametrize(("ratio", "latest", "taps"), [(64, 50, 64), (64, 255, 256), (4, 0, 128)])
+def test_no_power_and_no_payload_is_given_away_by_default(rays, ratio, latest, taps):
+    parts = [delayed(rays(1, (1,), (1,)), int(delay)) for delay in np.linspace(0, latest, 20)]
+    model = Compressor.fit(ChannelSet.concatenate(parts), steps=1, ratio=ratio)
+    assert len(model.imaging.window) == taps
 
 
 def test_power_outside_the_kept_taps_counts_as_error(rays):
     train, test = delayed(rays(10, (1,), (2,)), 0), delayed(rays(10, (1,), (2,), seed=1), 100)
     figures = train_task("compression", train, test, steps=1, taps=8).figures
     assert figures["nmse_db"] >= 0
-    assert figures["ratio"] == 8 * 256 / 8
+    assert figures["ratio"] == 8
 
 
 def test_sgcs_ignores_phase_and_is_the_squared_cosine():
@@ -117,8 +124,8 @@ def test_a_ratio_that_leaves_no_code_word_is_refused(rays):
 
 
 def test_a_network_too_large_to_train_is_refused(rays):
-    with pytest.raises(InputError, match="fewer taps"):
-        Compressor.fit(rays(10, tones=2048), taps=2048)
+    with pytest.raises(InputError, match="fewer subcarriers"):
+        Compressor.fit(rays(10, tones=2048))
 
 
 def test_a_run_as_long_as_the_papers_has_the_published_rate_and_batch(rays):

@@ -131,6 +131,13 @@ def test_another_file_is_never_taken_for_a_checkpoint(users, tmp_path):
         assert path.read_bytes() == before
 
 
+def test_a_file_that_takes_the_name_meanwhile_is_kept(users, tmp_path):
+    with chanforge.checkpoints(path := tmp_path / "site.safetensors", every=0):
+        chanforge.fit(users, "cgan", steps=2).save(path)
+        chanforge.fit(users, "cgan", steps=2, seed=1)
+    assert chanforge.load_model(path).method == "cgan"
+
+
 @pytest.mark.parametrize("every", [-1, float("nan"), "often"])
 def test_the_interval_is_a_number_of_seconds(every, tmp_path):
     with pytest.raises(InputError, match="seconds"), chanforge.checkpoints(tmp_path / "c", every):

@@ -41,3 +41,11 @@ def test_ranks_with_different_jobs_each_fit_alone(ranks):
     assert ranks[0]["own seeds"] != ranks[1]["own seeds"]
     for found in ranks:
         assert found["own seeds"] == pytest.approx(found["own seeds alone"], rel=1e-2, abs=0)
+
+
+def test_ranks_stream_different_channels_without_a_process_group(ranks):
+    assert ranks[0]["stream"] != ranks[1]["stream"]
+
+
+def test_different_models_never_share_an_output(ranks):
+    assert [found["shards of two models"] for found in ranks] == [0, 0]

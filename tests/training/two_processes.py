@@ -4,6 +4,7 @@ import json
 import os
 import sys
 from contextlib import suppress
+from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 from unittest.mock import patch
@@ -12,6 +13,7 @@ import torch
 from torch import distributed, nn
 
 import chanforge
+from chanforge.generators import export
 from chanforge.training import jobs
 from chanforge.training.loop import TrainingSettings, train
 
@@ -58,6 +60,7 @@ found = {
     "site alone": first_channel("site", distributed=False),
     "cddim": first_channel("cddim", steps=3, batch=4, sampling_steps=2),
     "resumed": resumed(),
+    "stream": next(iter(chanforge.fit(users, "noise").stream())).real.tolist(),
 }
 distributed.init_process_group("gloo")
 found["cgan in the script's group"] = first_channel("cgan", steps=3, batch=4)
@@ -66,4 +69,7 @@ jobs.PATIENCE = timedelta(seconds=0.2)
 found["own seeds"] = first_channel("cgan", steps=3, batch=4, seed=rank)
 found["own seeds alone"] = first_channel("cgan", steps=3, batch=4, seed=rank, distributed=False)
 distributed.destroy_process_group()
+export.PATIENCE = jobs.PATIENCE
+model = chanforge.fit(replace(users, channels=users.channels * (1 + rank)), "noise")
+found["shards of two models"] = len(model.sample_to(folder / "mixed.npz", 4096).shards)
 (folder / f"{rank}.json").write_text(json.dumps(found))

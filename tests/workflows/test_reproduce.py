@@ -6,6 +6,7 @@ import pytest
 
 from chanforge import InputError, reproduce, simulate
 from chanforge.generators.model import Model
+from chanforge.storage.model_file import State, write_model
 from chanforge.workflows.experiments import generation, study
 from chanforge.workflows.experiments.catalogue import EXPERIMENTS
 from chanforge.workflows.experiments.splits import Data
@@ -93,6 +94,15 @@ def test_tested_users_are_never_measured_and_outside_means_farther(site):
         assert not np.isin(tested.positions[:, 0], measured.positions[:, 0]).any()
         near, far = (np.hypot(*s.positions[:, :2].T) for s in data.split("outside", 20, 30, 0))
         assert near.max() < far.min()
+
+
+def test_the_time_of_a_resumed_fit_is_not_reported(site, tmp_path, fits):
+    kept = study.Study(tmp_path, {}, {"nearest": {}}, 0, "cpu")
+    checkpoint = kept._stem("nearest", site).with_suffix(".checkpoint")
+    write_model(checkpoint, State({"checkpoint": []}))
+    kept.model("nearest", site)
+    assert kept.fit_seconds("nearest", site)["seconds"] > 0
+    assert fits == ["nearest", "nearest"]
 
 
 def test_the_command_prints_the_numbers(cli, tmp_path, quick_methods):

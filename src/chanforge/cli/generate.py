@@ -30,6 +30,7 @@ from chanforge.cli.options import (
     check_model_output,
     option,
     radii,
+    switch,
 )
 from chanforge.cli.printing import print_json
 from chanforge.generators.registry import DEFAULT_METHOD, METHODS
@@ -44,6 +45,7 @@ _UNET = "Fitting the published U-Net (cddim, its ablations, flow)"
 _AT_HELP = "A table of positions, or any file that holds some."
 
 ModelFile = Annotated[Path, typer.Argument(help="A model that `chanforge fit` wrote.")]
+Alone = Annotated[bool, switch("--alone", "Under torchrun, share no work with other processes.")]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,6 +82,7 @@ def augment(
     out_domain: OutDomain = "antenna",
     normalise: Normalise = False,
     fitting: Fitting,
+    alone: Alone = False,
     resuming: Resuming,
     reading: Reading,
 ) -> None:
@@ -102,6 +105,7 @@ def augment(
             ring=distances,
             domain=out_domain,
             normalise=normalise,
+            distributed=not alone,
             **fitting.given(),
         )
     _say_written(written, out)
@@ -109,7 +113,13 @@ def augment(
 
 @grouped
 def fit(
-    measured: Measured, out: ModelOut, fitting: Fitting, resuming: Resuming, reading: Reading
+    *,
+    measured: Measured,
+    out: ModelOut,
+    fitting: Fitting,
+    alone: Alone = False,
+    resuming: Resuming,
+    reading: Reading,
 ) -> None:
     """Learn the site, and write a model for `sample` and `predict`."""
     from chanforge.dataset.files import load
@@ -120,13 +130,9 @@ def fit(
         channel_set = load(measured, **reading.given())
 
         from chanforge.generators.model import fit as run
-        from chanforge.training.processes import torchrun_group
 
-        model, group = run(channel_set, **fitting.given()), torchrun_group()
-        if group.rank == 0:
-            model.save(out)
-        # No process may remove the checkpoint before the model is safe.
-        group.gather(None)
+        # Under torchrun each process saves: the same file, whole, or else one of its own.
+        run(channel_set, **fitting.given(), distributed=not alone).save(out)
     logger.info(f"Wrote the model to {out}.")
 
 
@@ -144,6 +150,7 @@ def sample(
     normalise: Normalise = False,
     seed: Seed = 0,
     device: Device = None,
+    alone: Alone = False,
 ) -> None:
     """Generate channels: --count of them, or one --at each given position."""
     from chanforge.dataset.files import load_positions
@@ -161,7 +168,14 @@ def sample(
         else load_positions(at, fitted.description, position_units, positions_name)
     )
     written = fitted.sample_to(
-        out, count, at=positions, ring=distances, seed=seed, domain=out_domain, normalise=normalise
+        out,
+        count,
+        at=positions,
+        ring=distances,
+        seed=seed,
+        domain=out_domain,
+        normalise=normalise,
+        distributed=not alone,
     )
     _say_written(written, out)
 

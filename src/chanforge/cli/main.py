@@ -11,6 +11,7 @@ import typer
 from chanforge.cli import data, evidence, generate, ris, simulate, tasks
 from chanforge.cli.printing import StandardError
 from chanforge.errors import InputError
+from chanforge.progress import console
 
 _SHARED_COMMANDS = ("augment", "fit", "sample")
 
@@ -51,32 +52,16 @@ def _options(
     """Learn a radio site from a few measured channels, and generate the rest."""
 
 
-def _join_torchrun(command: str) -> None:
-    """Leave the talking to rank 0, and refuse a command that every process would repeat."""
-    from chanforge.progress import console
-    from chanforge.training.processes import torchrun_group
-
-    group = torchrun_group()
-    if group.size > 1 and command not in (*_SHARED_COMMANDS, "--help", "--version"):
-        raise InputError(
-            f"`{command}` doesn't share its work, so all {group.size} processes would repeat it. "
-            f"Run it without torchrun, which is for {', '.join(_SHARED_COMMANDS)}."
-        )
-    if group.rank:
-        logging.getLogger("chanforge").setLevel(logging.ERROR)
-        console.quiet = True
-
-
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its status: 2, after a message, for a mistake of the user's."""
     logger, handler = logging.getLogger("chanforge"), StandardError()
     level = logger.level
     logger.addHandler(handler)
-    logger.setLevel(logging.INFO)
+    # Of torchrun's processes that share a command, rank 0 tells what all of them find.
+    command = next(iter(arguments or sys.argv[1:]), None)
+    console.quiet = command in _SHARED_COMMANDS and os.environ.get("RANK", "0") != "0"
+    logger.setLevel(logging.WARNING if console.quiet else logging.INFO)
     try:
-        # Asked here, since joining the other processes imports torch.
-        if "TORCHELASTIC_RUN_ID" in os.environ:
-            _join_torchrun(next(iter(arguments or sys.argv[1:]), "--help"))
         app(arguments, prog_name="chanforge")
     except InputError as error:
         logger.error("%s", error)

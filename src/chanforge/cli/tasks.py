@@ -57,9 +57,9 @@ class Training(Group):
 @dataclass(frozen=True, kw_only=True)
 class Compression(Training):
     ratio: Annotated[float | None, option("Of the channel to its code. Default: 8.", "R")] = None
-    taps: Annotated[int | None, option("Delay taps of a wide band to keep. Default: 32.", "N")] = (
-        None
-    )
+    taps: Annotated[
+        int | None, option("Delay taps of a wide band to keep. Default: 99% of the power.", "N")
+    ] = None
     first_tap: Annotated[
         int | None, option("The earliest of them. Default: where the power is.", "TAP")
     ] = None

@@ -11,6 +11,7 @@ import torch
 from jaxtyping import Float
 
 from chanforge.dataset.channel_set import ChannelSet
+from chanforge.errors import InputError
 from chanforge.formats.limits import check_memory
 from chanforge.generators.interface import Generator
 from chanforge.progress import track
@@ -60,6 +61,8 @@ class Draws:
     def blocks(self, rows: range | None = None) -> Iterator[ChannelSet]:
         """The users of `rows`, or all of them, in order and a few at a time."""
         wanted = range(len(self)) if rows is None else rows
+        if wanted and not (wanted.step == 1 and 0 <= wanted.start < wanted.stop <= len(self)):
+            raise InputError(f"{wanted} is not a run of the {len(self):,} rows. Take a `share`.")
 
         def users(drawn: slice, channels: np.ndarray) -> ChannelSet:
             kept = slice(max(0, wanted.start - drawn.start), wanted.stop - drawn.start)

@@ -78,13 +78,14 @@ def _fellow_writers(output: Output, draws: Draws) -> Group:
     everyone = torchrun_group()
     if everyone.size == 1:
         return everyone
-    request = (str(output.path.resolve()), output.form, output.layout, draws.seed, draws.positions)
+    model = draws.generator.state()
+    request = output.path.resolve(), output.form, output.layout, model, draws.seed, draws.positions
     group = everyone.meet(fingerprint(request), PATIENCE)
     if group.size == 1:
         logger.warning(
             f"Rank {everyone.rank} writes {output.path} alone: not all of torchrun's processes "
-            "came with the same users, seed and path. If that is meant, distributed=False saves "
-            "the wait."
+            "came with the same model, users, seed and path. If that is meant, distributed=False "
+            "(--alone) saves the wait."
         )
     return group
 

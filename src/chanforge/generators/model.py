@@ -103,18 +103,21 @@ class Model:
         at: Any = None,
         ring: Any = None,
         seed: Any = 0,
-        **options: Any,
+        domain: str = "antenna",
+        normalise: bool = False,
+        distributed: bool = True,
     ) -> Written:
         """Write what `sample(...).save(path)` would, with little of it in memory at a time.
 
-        Under torchrun, each process writes a shard. `options` are `domain` and `normalise`, as for
-        `ChannelSet.save`, and `distributed=False` for a file of this process's own.
+        `domain` and `normalise` are those of `ChannelSet.save`. Under torchrun, each process writes
+        a shard, unless `distributed` is false.
         """
         check_destination(path, [at] if isinstance(at, str | os.PathLike) else [])
         if count is not None:
             # Placing so many users would itself take minutes.
             check_room(path, whole_number("The count", count) * channel_bytes(self._site))
-        return write_draws(self.draws(count, at=at, ring=ring, seed=seed), path, **options)
+        draws = self.draws(count, at=at, ring=ring, seed=seed)
+        return write_draws(draws, path, domain=domain, normalise=normalise, distributed=distributed)
 
     def draws(self, count: Any = None, *, at: Any = None, ring: Any = None, seed: Any = 0) -> Draws:
         """The users that `sample` would give, placed but not yet generated."""

@@ -4,8 +4,10 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
+from threading import Barrier
 from typing import TypeVar
 
 import torch
@@ -31,21 +33,34 @@ class Pace:
         return map(work, batches) if self.threads == 1 else self._ahead(work, batches)
 
     def _ahead(self, work: Callable[[range], Result], batches: Iterable[range]) -> Iterator[Result]:
-        usual = torch.get_num_threads()
+        with _workers(self.threads) as pool:
+            submitted = (pool.submit(work, batch) for batch in batches)
+            pending: deque[Future[Result]] = deque(islice(submitted, self.threads))
+            while pending:
+                result = pending.popleft().result()
+                pending.extend(islice(submitted, 1))
+                yield result
 
-        def start_thread() -> None:
-            # Asked first, or torch's lazy start in this thread would undo the setting.
-            torch.get_num_threads()
-            torch.set_num_threads(max(1, usual // self.threads))
 
+@contextmanager
+def _workers(count: int) -> Iterator[ThreadPoolExecutor]:
+    """A pool whose threads divide torch's own among them."""
+    usual, started = torch.get_num_threads(), Barrier(count + 1)
+
+    def start() -> None:
+        # Asked first, or torch's lazy start in this thread would undo the setting.
+        torch.get_num_threads()
+        torch.set_num_threads(max(1, usual // count))
+        started.wait()
+
+    with ThreadPoolExecutor(count) as pool:
         try:
-            with ThreadPoolExecutor(self.threads, initializer=start_thread) as pool:
-                submitted = (pool.submit(work, batch) for batch in batches)
-                pending: deque[Future[Result]] = deque(islice(submitted, self.threads))
-                while pending:
-                    result = pending.popleft().result()
-                    pending.extend(islice(submitted, 1))
-                    yield result
+            for _ in range(count):
+                pool.submit(start)
+            started.wait()
         finally:
-            # The workers' setting is also what any later thread would start from.
+            # After a Ctrl-C, the workers must not wait for this thread.
+            started.abort()
+            # Their setting is also what any later thread would start from.
             torch.set_num_threads(usual)
+        yield pool

@@ -1,5 +1,6 @@
 """Fresh channels for a training loop, with nothing stored."""
 
+import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -26,7 +27,7 @@ class ChannelStream(IterableDataset):
         self._passes = 0
         # Read here: a spawned worker is no member of its parent's process group.
         grouped = distributed.is_available() and distributed.is_initialized()
-        self._rank = distributed.get_rank() if grouped else 0
+        self._rank = distributed.get_rank() if grouped else int(os.environ.get("RANK", 0))
 
     def __iter__(self) -> Iterator[Any]:
         worker = get_worker_info()

@@ -4,18 +4,19 @@ import logging
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import torch
 from jaxtyping import Complex, Float
 from torch import Tensor
 
+from chanforge.dataset.channel_set import ChannelSet
 from chanforge.errors import InputError
-from chanforge.metrics.users import Users
+from chanforge.metrics.users import Users, View
 from chanforge.tasks.checks import keep_bounded
 from chanforge.tasks.crnet import CRNet
-from chanforge.tasks.images import Imaging
+from chanforge.tasks.images import NEGLIGIBLE, Imaging, best_first_tap, enough_taps, window
 from chanforge.tasks.model import Figures, TaskModel, decibels, draw_rows
 from chanforge.training.loop import TrainingSettings, train
 
@@ -25,8 +26,6 @@ NARROWBAND_STEPS, WIDEBAND_STEPS = 8_000, 4_000
 PUBLISHED_BATCH, SMALLEST_BATCH = 200, 16
 # The published peak rate suits the paper's 500 epochs. Shorter runs learn far more at higher ones.
 PUBLISHED_RATE, PUBLISHED_STEPS, HIGHEST_RATE = 2e-3, 225_000, 3e-2
-# As in CRNet's paper. Its linear layers grow with the square of what is kept.
-PUBLISHED_TAPS = 32
 MOST_WEIGHTS = 2**28
 VALIDATION_SHARE = 0.1
 # Entries of all the channels in one batch, and in the sample that settles the normalisations.
@@ -37,10 +36,9 @@ _BATCH_ENTRIES, _SETTLING_ENTRIES = 25_600, 2**20
 class CompressionSettings:
     """
     Attributes:
-        ratio: real numbers in a channel, as far as it is kept, for each one in its code word.
-        taps: how many delays of a wideband channel are kept, at most. `fit` defaults to 32.
-        first_tap: the earliest of them, counted from zero delay. By default they are those in a
-            row that hold the most power in the training set.
+        ratio: real numbers in a channel for each one in its code word.
+        taps, first_tap: how many delay taps in a row are kept of a wideband channel, and the
+            earliest, counted from zero delay. By default, the fewest that hold 99% of the power.
         bits: for each number of the code word. By default they aren't quantised.
         runs: train this often, and keep the run that does best on a tenth of the training set.
         random_phase: turn each training channel by a fresh common phase whenever it is drawn.
@@ -50,7 +48,6 @@ class CompressionSettings:
     """
 
     ratio: int | float = 8.0
-    # Models that were stored without these two keep every tap.
     taps: int | None = None
     first_tap: int | None = None
     bits: int | None = None
@@ -84,7 +81,6 @@ class Compressor(TaskModel):
 
     task = "compression"
     Settings = CompressionSettings
-    defaults: ClassVar = {"taps": PUBLISHED_TAPS}
 
     @property
     def imaging(self) -> Imaging:
@@ -92,7 +88,7 @@ class Compressor(TaskModel):
 
     @property
     def code_length(self) -> int:
-        return int(2 * math.prod(self.imaging.shape) / self.settings.ratio)
+        return int(2 * self.layout.channels.size / self.settings.ratio)
 
     def encode(self, channels: Any) -> np.ndarray:
         """The code words (users, code_length) of a `ChannelSet` or an array of channels.
@@ -109,18 +105,39 @@ class Compressor(TaskModel):
         planes = 2 * self._in_batches(self.network.decode, codes) - 1
         return self.imaging.channels(planes[:, 0] + 1j * planes[:, 1])
 
+    @classmethod
+    def _suited_to(cls, train: ChannelSet, settings: CompressionSettings) -> CompressionSettings:
+        if (tones := math.prod(train.channels.shape[3:])) == 1:
+            return settings
+        users = Users.with_path(train, View.of(train, settings.bs_side))
+        if not len(users):
+            return settings
+        profile = Imaging(users.view, train.channels.shape[1:]).delay_profile(users)
+        # An image smaller than twice its code word would waste the payload.
+        taps = settings.taps or enough_taps(profile, math.ceil(2 * tones / settings.ratio))
+        if taps >= tones:
+            return settings
+        first = best_first_tap(profile, taps) if settings.first_tap is None else settings.first_tap
+        cut = np.delete(profile, window(tones, taps, first)).sum()
+        logger.log(
+            logging.WARNING if cut > NEGLIGIBLE else logging.INFO,
+            f"Keeping {taps:,} of {tones:,} delay taps, from tap {first}. The rest count as error, "
+            f"and alone make an NMSE of {decibels(cut):.1f} dB.",
+        )
+        return replace(settings, taps=taps, first_tap=first)
+
     def _completed(self, settings: CompressionSettings) -> CompressionSettings:
-        entries = math.prod(self._imaging(settings).shape)
-        if settings.ratio > 2 * entries:
+        numbers, entries = 2 * self.layout.channels.size, math.prod(self._imaging(settings).shape)
+        if settings.ratio > numbers:
             raise InputError(
                 f"A ratio of {settings.ratio:g} leaves no code word: a channel has only "
-                f"{2 * entries:,} real numbers. Give a ratio of at most {2 * entries:,}."
+                f"{numbers:,} real numbers. Give a ratio of at most {numbers:,}."
             )
-        if (weights := 2 * (2 * entries) ** 2 / settings.ratio) > MOST_WEIGHTS:
+        if (weights := 4 * entries * numbers / settings.ratio) > MOST_WEIGHTS:
             raise InputError(
-                f"Channels of {entries:,} entries at a ratio of {settings.ratio:g} need "
+                f"Channels of {numbers // 2:,} entries at a ratio of {settings.ratio:g} need "
                 f"{weights:,.0f} weights, and the limit is {MOST_WEIGHTS:,}. Raise the ratio, or "
-                "keep fewer taps or antennas."
+                "keep fewer subcarriers or delay taps (--taps)."
             )
         steps = settings.steps or (WIDEBAND_STEPS if self.view.wideband else NARROWBAND_STEPS)
         rate = min(HIGHEST_RATE, PUBLISHED_RATE * math.sqrt(max(1, PUBLISHED_STEPS / steps)))
@@ -142,8 +159,6 @@ class Compressor(TaskModel):
         users = users[np.random.default_rng(seed).permutation(len(users))]
         runs = self.settings.runs
         held = math.ceil(VALIDATION_SHARE * len(users)) if runs > 1 else 0
-        if len(self.imaging.window) < self.imaging.tones:
-            self._place_window(users[held:])
         images = self._tensor(self.imaging.images(users[held:]))
         networks, errors = [], []
         for run in range(runs):
@@ -202,17 +217,6 @@ class Compressor(TaskModel):
     def _imaging(self, settings: CompressionSettings) -> Imaging:
         shape = self.layout.channels.shape[1:]
         return Imaging(self.view, shape, settings.taps, settings.first_tap or 0)
-
-    def _place_window(self, users: Users) -> None:
-        profile = self.imaging.delay_profile(users)
-        if self.settings.first_tap is None:
-            self.settings = replace(self.settings, first_tap=self.imaging.best_first_tap(profile))
-        cut = decibels(np.delete(profile, self.imaging.window).sum())
-        logger.info(
-            f"Keeping {self.settings.taps} of {len(profile):,} delay taps, from tap "
-            f"{self.settings.first_tap}. The rest count as error, and alone make an NMSE of "
-            f"{cut:.1f} dB; --taps keeps more."
-        )
 
     @torch.no_grad()
     def _in_batches(self, function: Callable[[Tensor], Tensor], rows: Tensor) -> np.ndarray:

@@ -11,6 +11,10 @@ from chanforge.metrics.users import Users, View
 from chanforge.radio.beamspace import from_beamspace, to_beamspace
 
 _BLOCK_ENTRIES, _PROFILE_ENTRIES = 2**20, 2**24
+# As in CRNet's paper. Its linear layers grow with what is kept.
+_FEWEST_TAPS = 32
+# The share of power that may be cut off: an NMSE of -20 dB.
+NEGLIGIBLE = 0.01
 
 
 @dataclass(frozen=True)
@@ -26,8 +30,8 @@ class Imaging:
 
     view: View
     channel_shape: tuple[int, ...]
-    most_taps: int | None
-    first_tap: int
+    most_taps: int | None = None
+    first_tap: int = 0
 
     @property
     def tones(self) -> int:
@@ -35,10 +39,7 @@ class Imaging:
 
     @property
     def window(self) -> Integer[np.ndarray, " taps"]:
-        """The kept taps, on an axis with zero delay in the middle."""
-        if self.most_taps is None or self.most_taps >= self.tones:
-            return np.arange(self.tones)
-        return (self.tones // 2 + self.first_tap + np.arange(self.most_taps)) % self.tones
+        return window(self.tones, self.most_taps or self.tones, self.first_tap)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -62,17 +63,11 @@ class Imaging:
         return self._from_taps(self._to_taps(channels))
 
     def delay_profile(self, users: Users) -> Float[np.ndarray, " tones"]:
-        """The mean share of power in each tap, over the first of `users`."""
-        some = users[: _PROFILE_ENTRIES // math.prod(self.channel_shape) + 1]
+        """The mean share of power in each tap, over an even sample of `users`."""
+        some = users[:: 1 + len(users) * math.prod(self.channel_shape) // _PROFILE_ENTRIES]
         taps = (self._to_taps(channels) for channels in self.blocks(some))
         powers = np.concatenate([(np.abs(block) ** 2).sum((1, 3)) for block in taps])
         return (powers / powers.sum(1, keepdims=True)).mean(0)
-
-    def best_first_tap(self, profile: Float[np.ndarray, " tones"]) -> int:
-        """Where the window holds the most power. Delays wrap round."""
-        taps = len(self.window)
-        held = np.convolve(np.append(profile, profile[: taps - 1]), np.ones(taps), "valid")
-        return int(held.argmax()) - self.tones // 2
 
     def oriented(self, channels: np.ndarray) -> Complex[np.ndarray, "users user bs tones"]:
         channels = channels.reshape(*channels.shape[:3], -1)
@@ -93,3 +88,25 @@ class Imaging:
         beams = np.fft.fft(np.fft.ifftshift(taps.swapaxes(2, 3), -1), norm="ortho")
         channels = from_beamspace(beams, self.view.user_shape, self.view.bs_shape)
         return self.oriented(channels).reshape(-1, *self.channel_shape)
+
+
+def window(tones: int, taps: int, first_tap: int) -> Integer[np.ndarray, " taps"]:
+    """The kept taps, on an axis with zero delay in the middle. Delays wrap round."""
+    return np.arange(tones) if taps >= tones else (tones // 2 + first_tap + np.arange(taps)) % tones
+
+
+def best_first_tap(profile: Float[np.ndarray, " tones"], taps: int) -> int:
+    return int(_held(profile, taps).argmax()) - len(profile) // 2
+
+
+def enough_taps(profile: Float[np.ndarray, " tones"], least: int) -> int:
+    """A power of two, from `least`, that cuts off a negligible share; or all there are."""
+    taps = _FEWEST_TAPS
+    while taps < len(profile) and (taps < least or _held(profile, taps).max() < 1 - NEGLIGIBLE):
+        taps *= 2
+    return min(taps, len(profile))
+
+
+def _held(profile: Float[np.ndarray, " tones"], taps: int) -> Float[np.ndarray, " tones"]:
+    """The share of power in a window that starts at each tap."""
+    return np.convolve(np.append(profile, profile[: taps - 1]), np.ones(taps), "valid")

@@ -38,8 +38,6 @@ class TaskModel(ABC):
 
     task: ClassVar[str]
     Settings: ClassVar[type]
-    # What `fit` takes where it differs from what a stored model without that setting means.
-    defaults: ClassVar[dict[str, Any]] = {}
 
     def __init__(self, settings: Any, layout: ChannelSet, device: torch.device, seed: int) -> None:
         self.layout, self.device = layout, device
@@ -71,9 +69,8 @@ class TaskModel(ABC):
                 f"The task {cls.task} has no setting {min(unknown)!r}. "
                 f"Its settings: {', '.join(known)}."
             )
-        given = {name: value for name, value in settings.items() if value is not None}
-        chosen = cls.Settings(**cls.defaults | given)
-        seed = checked_seed(seed)
+        chosen = cls.Settings(**{name: v for name, v in settings.items() if v is not None})
+        seed, chosen = checked_seed(seed), cls._suited_to(train, chosen)
         layout = _layout(train.channels.shape[1:], train.description())
         model = cls(chosen, layout, choose_device(device), seed)
         users = model._users(train, FEWEST_USERS)
@@ -174,6 +171,11 @@ class TaskModel(ABC):
 
     def _random(self, seed: Any) -> torch.Generator:
         return torch.Generator(self.device).manual_seed(checked_seed(seed))
+
+    @classmethod
+    def _suited_to(cls, train: ChannelSet, settings: Any) -> Any:
+        """`settings`, with the defaults that depend on the training channels."""
+        return settings
 
     @abstractmethod
     def _completed(self, settings: Any) -> Any:

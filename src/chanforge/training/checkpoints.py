@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from numbers import Real
 from pathlib import Path
@@ -22,6 +22,7 @@ class Checkpoint:
     def __init__(self, path: Path, every: float) -> None:
         self.path, self._every = path, every
         self._found = _read_stages(path) if path.exists() else {}
+        self._own_file = _stamp(path)
         self._stages: dict[str, State] = {}
         self._written_at = time.monotonic()
 
@@ -44,11 +45,18 @@ class Checkpoint:
         if not self.is_due:
             return
         try:
+            if _stamp(self.path) not in (None, self._own_file):
+                raise InputError(f"{self.path}: another file has taken this name.")
             state = State({"checkpoint": list(self._stages)})
             write_model(self.path, state.with_parts(**self._stages))
+            self._own_file = _stamp(self.path)
         except InputError as error:
             logger.warning(f"{error} Going on without this checkpoint.")
         self._written_at = time.monotonic()
+
+    def remove(self) -> None:
+        if _stamp(self.path) == self._own_file:
+            self.path.unlink(missing_ok=True)
 
 
 current_checkpoint: ContextVar[Checkpoint | None] = ContextVar("checkpoint", default=None)
@@ -68,12 +76,21 @@ def checkpoints(path: PathLike, every: Any = 30.0) -> Iterator[None]:
     if not (isinstance(every, Real) and float(every) >= 0):
         raise InputError(f"The time between checkpoints must be seconds from 0, not {every!r}.")
     check_output(path)
-    token = current_checkpoint.set(Checkpoint(Path(path), float(every)))
+    checkpoint = Checkpoint(Path(path), float(every))
+    token = current_checkpoint.set(checkpoint)
     try:
         yield
     finally:
         current_checkpoint.reset(token)
-    Path(path).unlink(missing_ok=True)
+    checkpoint.remove()
+
+
+def _stamp(path: Path) -> tuple[int, ...] | None:
+    """What tells a file from one that later takes its name."""
+    with suppress(FileNotFoundError):
+        found = path.stat()
+        return found.st_ino, found.st_size, found.st_mtime_ns
+    return None
 
 
 def _read_stages(path: Path) -> dict[str, State]:

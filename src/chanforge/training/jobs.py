@@ -78,7 +78,8 @@ def job(*ingredients: Any, distributed: bool = False) -> Iterator[None]:
     if group.size < everyone.size:
         logger.warning(
             f"Rank {everyone.rank} fits alone: not all of torchrun's processes came with the same "
-            "data, settings and seed. If that is meant, distributed=False saves the wait."
+            "data, settings and seed. If that is meant, distributed=False (--alone) saves the "
+            "wait."
         )
     token = _current.set(Job(name, group, checkpoint))
     try:

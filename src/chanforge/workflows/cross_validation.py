@@ -52,7 +52,9 @@ def cross_validate(
         held = held[narrow[held].has_path.cumsum() <= MOST_REACHED]
         first_seed, *seeds = rng.integers(2**32, size=DRAWS)
         with quiet_generators():
-            model = fit(measured[learned], method, seed=seed, device=device, **settings)
+            model = fit(
+                measured[learned], method, seed=seed, device=device, distributed=False, **settings
+            )
             first = model.sample(at=narrow[held], seed=first_seed)
             others = (_one_tone(model.sample(at=narrow[held], seed=each), view) for each in seeds)
             drawn = ChannelSet.concatenate([_one_tone(first, view), *others])

@@ -40,7 +40,7 @@ def demo(
     users = simulate(MEASURED + TESTED, seed=seed)
     measured, real = users[:MEASURED], users[MEASURED:]
     logger.info(f"Simulated {MEASURED} measurements of an urban site. Learning from them.")
-    model = fit(measured, seed=seed, device=device, steps=steps)
+    model = fit(measured, seed=seed, device=device, steps=steps, distributed=False)
     logger.info(f"Augmenting to {AUGMENTED:,}, and judging at {TESTED:,} positions never measured.")
     sets = {
         "measured": measured,

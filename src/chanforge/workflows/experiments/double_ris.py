@@ -1,11 +1,9 @@
 """Figures 3 and 4 of the double-RIS paper, with LMMSE and the default estimator added."""
 
-import hashlib
 import json
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +11,9 @@ from chanforge import ris
 from chanforge.checks import check_choice, checked_seed, whole_number
 from chanforge.reporting.ris_plots import error_curves
 from chanforge.ris.model import FEWEST_CASES, METHODS
+from chanforge.training.checkpoints import checkpoints
 from chanforge.training.devices import choose_device
+from chanforge.training.fingerprints import fingerprint
 from chanforge.workflows.experiments.description import Outcome
 from chanforge.workflows.outputs import write_json
 
@@ -70,7 +70,9 @@ class Study:
         if not path.exists():
             logger.info(f"Fitting {method} to surfaces of {self.elements} elements.")
             training, steps = self._cases(self.size.trained, self.seed), self.steps(method) or None
-            ris.fit(training, method, steps=steps, seed=self.seed, device=self.device).save(path)
+            with checkpoints(path.with_suffix(".checkpoint")):
+                model = ris.fit(training, method, steps=steps, seed=self.seed, device=self.device)
+                model.save(path)
         return ris.load_model(path, device=self.device)
 
     def tested(self) -> ris.Cases:
@@ -92,8 +94,7 @@ class Study:
         return ris.simulate(count, m1=self.elements, m2=self.elements, seed=seed)
 
     def _path(self, method: str, suffix: str, *more: Any) -> Path:
-        recipe = [version("chanforge"), self.size.trained, self.steps(method), self.seed, *more]
-        digest = hashlib.sha256(json.dumps(recipe).encode()).hexdigest()[:16]
+        digest = fingerprint(self.size.trained, self.steps(method), self.seed, more)
         return self.cache / f"ris-{method}-{self.elements}-{digest}{suffix}"
 
 

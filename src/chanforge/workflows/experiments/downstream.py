@@ -102,9 +102,7 @@ def _scorer(study: Study, task: str, name: str, measured: ChannelSet) -> Callabl
         if name not in study.settings:
             return measured
         with quiet_generators():
-            generated = study.model(name, measured)[0].sample(
-                total - len(measured), seed=study.seed
-            )
+            generated = study.model(name, measured).sample(total - len(measured), seed=study.seed)
         if task == "alignment" and name in CONSTANT_NORM:
             generated = with_constant_norm(generated, measured.power[measured.has_path].mean())
         return ChannelSet.concatenate([measured, generated])

@@ -67,7 +67,7 @@ def costs(study: Study, experiment: Experiment) -> Outcome:
     measured, tested = study.splits[region]
     numbers = {}
     for method in experiment.methods:
-        model, fitting = study.model(method, measured)
+        fitting, model = study.fit_seconds(method, measured), study.model(method, measured)
         count, sampling = _time_sampling(model, tested.require_positions())
         numbers[method] = {
             "parameters": _parameters(model.generator),

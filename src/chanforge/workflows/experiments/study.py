@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -51,20 +52,18 @@ class Study:
     device: str | None
     task: Mapping[str, Any] = field(default_factory=dict)
 
-    def model(self, method: str, measured: ChannelSet) -> tuple[Model, dict[str, float]]:
-        """The fitted model, and the seconds that its fit took."""
-        stem = self._stem(method, measured)
-        path, record = stem.with_suffix(".safetensors"), stem.with_suffix(".json")
-        if not (path.exists() and record.exists()):
-            logger.info(f"Fitting {method}.")
-            settings = self.settings[method]
-            with quiet_generators(), checkpoints(stem.with_suffix(".checkpoint")):
-                model, seconds = timed(
-                    lambda: fit(measured, method, seed=self.seed, device=self.device, **settings)
-                )
-                model.save(path)
-            write_json(record, seconds)
-        return load_model(path, device=self.device), json.loads(record.read_text())
+    def model(self, method: str, measured: ChannelSet) -> Model:
+        path = self._stem(method, measured).with_suffix(".safetensors")
+        if not path.exists():
+            self._fit(method, measured)
+        return load_model(path, device=self.device)
+
+    def fit_seconds(self, method: str, measured: ChannelSet) -> dict[str, float]:
+        """The time of an unbroken fit. One that was resumed doesn't tell, and is done again."""
+        record = self._stem(method, measured).with_suffix(".json")
+        while not record.exists():
+            self._fit(method, measured)
+        return json.loads(record.read_text())
 
     def generated(self, method: str, split: Split) -> ChannelSet:
         """A channel from `method` at each tested position."""
@@ -73,7 +72,7 @@ class Study:
             at = split.tested[start : start + ROWS_PER_FILE]
             path = self._stem(method, split.measured, at).with_suffix(".npz")
             if not path.exists():
-                model = model or self.model(method, split.measured)[0]
+                model = model or self.model(method, split.measured)
                 logger.info(
                     f"Generating with {method}: {start + len(at):,} of {len(split.tested):,}."
                 )
@@ -90,6 +89,17 @@ class Study:
             with checkpoints(path.with_suffix(".checkpoint")):
                 write_json(path, work())
         return json.loads(path.read_text())
+
+    def _fit(self, method: str, measured: ChannelSet) -> None:
+        logger.info(f"Fitting {method}.")
+        stem, settings = self._stem(method, measured), self.settings[method]
+        work = partial(fit, measured, method, seed=self.seed, device=self.device, **settings)
+        resumed = stem.with_suffix(".checkpoint").exists()
+        with quiet_generators(), checkpoints(stem.with_suffix(".checkpoint")):
+            model, seconds = timed(partial(work, distributed=False))
+            model.save(stem.with_suffix(".safetensors"))
+        if not resumed:
+            write_json(stem.with_suffix(".json"), seconds)
 
     def _stem(self, method: str, *sets: ChannelSet, purpose: Any = ()) -> Path:
         data = [(each.channels, each.positions, each.description()) for each in sets]
