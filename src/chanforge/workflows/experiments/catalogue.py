@@ -43,6 +43,8 @@ _COMPRESSION_SIZES = {
     "medium": Size(
         measured=8000,
         tested=2000,
+        # On a CPU, 256 steps would take longer than all the rest of a point.
+        settings={"cddim": {"sampling_steps": 32}},
         task={"measurements": (100, 500, 2000), "augmented": 10_000, "settings": {"steps": 8000}},
     ),
     "paper": Size(
