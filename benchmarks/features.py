@@ -344,8 +344,7 @@ def main() -> None:
     package = Path(chanforge.__file__).parent
     files = (path.relative_to(package.parent) for path in package.rglob("[a-z]*.py"))
     modules = [".".join(file.with_suffix("").parts) for file in files]
-    # torch's optimisers import the compiler on first use.
-    multiprocessing.set_forkserver_preload([*modules, "torch._dynamo"])
+    multiprocessing.set_forkserver_preload(modules)
     print("Sizes are users x rx x tx x subcarriers.\n")
     results = []
     with tempfile.TemporaryDirectory() as folder:

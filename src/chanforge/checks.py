@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 from chanforge.errors import InputError
@@ -19,6 +19,36 @@ def whole_number(name: str, value: Any, least: int = 1, most: int | float = math
         span = f"of at least {least:,}" if most == math.inf else f"from {least:,} to {most:,}"
         raise InputError(f"{name} must be a whole number {span}, not {value!r}.")
     return int(value)
+
+
+def real_number(
+    name: str, value: Any, least: int | float, most: int | float = math.inf, ends: str = "[)"
+) -> float:
+    """`value`, if it lies in the interval. A square bracket in `ends` includes that end."""
+    number = float(value) if isinstance(value, Real) else math.nan
+    closed_ends = [end for end, mark in zip((least, most), ends, strict=True) if mark in "[]"]
+    if not (least < number < most or number in closed_ends):
+        span = f"{'of at least' if ends[0] == '[' else 'above'} {least:g}"
+        if most < math.inf:
+            span += f" and {'at most' if ends[1] == ']' else 'below'} {most:g}"
+        raise InputError(f"{name} must be a number {span}, not {value!r}.")
+    return number
+
+
+def positive_number(name: str, value: Any) -> float:
+    return real_number(name, value, 0, ends="()")
+
+
+def checked_ring(ring: Any) -> tuple[float, float]:
+    try:
+        inner, outer = map(float, [] if isinstance(ring, str) else ring)
+    except (TypeError, ValueError):
+        inner = outer = math.nan
+    if not 0 <= inner < outer < math.inf:
+        raise InputError(
+            f"A ring is two distances in metres, the smaller first, such as 100,200; not {ring!r}."
+        )
+    return inner, outer
 
 
 def checked_seed(seed: Any) -> int:

@@ -109,7 +109,10 @@ def test_latitude_and_longitude_come_back_as_they_went_in(cli, measured):
         ("augment measured.npz --count 9999999999999 --out a.npz", "GB free"),
         ("sample model.safetensors --count 9999999999999 --out a.h5", "GB free"),
         ("augment measured.npz --count 99 --out a.npz --checkpoint A.npz", "Give two names"),
-        ("augment measured.npz --count 99 --out a.npz --checkpoint-every -1", "seconds from 0"),
+        (
+            "augment measured.npz --count 99 --out a.npz --checkpoint-every -1",
+            "seconds between checkpoints",
+        ),
         ("fit measured.npz --out m --checkpoint measured.npz", "would replace an input"),
         ("fit measured.npz --out m --checkpoint model.safetensors", "not a checkpoint"),
         ("ris fit measured.npz --out m --checkpoint measured.npz", "would replace an input"),

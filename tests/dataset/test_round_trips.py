@@ -10,7 +10,7 @@ import pytest
 from scipy.io import loadmat, savemat
 
 from chanforge import ChannelSet, load
-from chanforge.formats import hdf5, matlab, variables
+from chanforge.formats import copying, hdf5, matlab
 from chanforge.formats.npy import write_npz
 
 
@@ -48,10 +48,10 @@ WRITERS = {
 def tiny_slabs(monkeypatch):
     """Makes small arrays take the paths that large ones do."""
     for module, name, value in (
-        (variables, "SLAB_BYTES", 256),
-        (variables, "_TILE_VALUES", 64),
-        (variables, "_TILE_RUN", 4),
-        (variables, "RUN_VALUES", 3),
+        (copying, "SLAB_BYTES", 256),
+        (copying, "_TILE_VALUES", 64),
+        (copying, "_TILE_RUN", 4),
+        (copying, "RUN_VALUES", 3),
         (hdf5, "_SLAB_BYTES", 16),
     ):
         monkeypatch.setattr(module, name, value)

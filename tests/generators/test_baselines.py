@@ -126,7 +126,7 @@ def test_the_released_size_keeps_its_authors_schedule():
         ("cddim", {"size": "huge"}, "small, released"),
         ("cddim", {"sampler": "euler"}, "ddim, ddpm"),
         ("cddim", {"sampling_steps": 257}, "from 1 to 256"),
-        ("cddim", {"learning_rate": -1.0}, "positive"),
+        ("cddim", {"learning_rate": -1.0}, "above 0"),
         ("flow", {"sampler": "ddpm"}, "only to diffusion"),
         ("cgan", {"width": 0}, "width must be a whole number"),
         ("gmm", {"components": 0}, "components must be a whole number"),

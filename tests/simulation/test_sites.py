@@ -154,7 +154,7 @@ def test_positions_without_heights_get_the_usual_one():
         ({"at": [[1, np.nan, 3]]}, "NaN"),
         ({"at": [[1, 2, 3, 4]]}, "shape"),
         ({"count": 10**12}, "limit is 8 GiB"),
-        ({"count": 5, "ring": (200, 100)}, "two radii in order"),
+        ({"count": 5, "ring": (200, 100)}, "two distances"),
         ({"count": 5, "site": "moon"}, "urban, ceiling"),
         ({"count": 5, "site": "ceiling", "tilt": 3}, "no setting tilt"),
         ({"count": 5, "site": "ceiling", "ring": (1, 2)}, "no base station"),

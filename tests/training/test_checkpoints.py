@@ -9,6 +9,7 @@ import torch
 
 import chanforge
 from chanforge import InputError, ris
+from chanforge.generators.site import pursuit
 from chanforge.training.loop import TrainingSettings
 
 STEPS = 45
@@ -65,6 +66,30 @@ def test_a_resumed_fit_gives_the_same_model(method, settings, users, device, ste
     np.testing.assert_array_equal(resumed.channels, unbroken.channels)
     assert steps == [40, 41, 42, 43, 44]
     assert not path.exists()
+
+
+def test_paths_that_were_found_are_not_sought_again(tmp_path, monkeypatch):
+    users, path = chanforge.simulate(300, tx=(4,), rx=(1,)), tmp_path / "fit.checkpoint"
+    extract, calls, limit = pursuit._extract, [], None
+
+    def counted(*arguments):
+        if len(calls) == limit:
+            raise KeyboardInterrupt
+        calls.append(arguments)
+        return extract(*arguments)
+
+    monkeypatch.setattr(pursuit, "_extract", counted)
+    monkeypatch.setattr(pursuit, "_MOST_THREADS", 1)
+    unbroken = chanforge.fit(users, steps=2, device="cpu").sample(5)
+    # The last batch of the last search.
+    limit, calls[:] = len(calls) - 1, []
+    with pytest.raises(KeyboardInterrupt), chanforge.checkpoints(path, every=0):
+        chanforge.fit(users, steps=2, device="cpu")
+    calls.clear()
+    with chanforge.checkpoints(path):
+        resumed = chanforge.fit(users, steps=2, device="cpu").sample(5)
+    np.testing.assert_array_equal(resumed.channels, unbroken.channels)
+    assert [len(channels) for _, channels, *_ in calls] == [300 - 256]
 
 
 def test_finished_runs_of_a_task_are_not_trained_again(users, device, steps, tmp_path):

@@ -27,6 +27,7 @@ from chanforge.cli.options import (
     Ring,
     Seed,
     Snr,
+    check_extension,
     check_model_output,
     option,
     radii,
@@ -192,7 +193,6 @@ def predict(
 ) -> None:
     """Give the chance of coverage, the expected gain and the likeliest beams at each position."""
     from chanforge.dataset.files import load_positions
-    from chanforge.dataset.saving import check_extension
 
     if out is not None:
         check_output(out, [model, at])

@@ -12,6 +12,8 @@ from chanforge.cli.groups import Group
 from chanforge.errors import InputError
 from chanforge.storage.atomic import check_distinct, check_output
 
+_OTHER_SUFFIXES = ".npy .safetensors .pt .pth .pkl .csv .tsv .txt .xlsx .json .html .png .svg .pdf"
+
 
 def option(text: str, metavar: str | None = None, panel: str | None = None) -> Any:
     return typer.Option(help=text, metavar=metavar, rich_help_panel=panel)
@@ -139,10 +141,19 @@ class Resuming(Group):
 
 
 def check_model_output(out: Path, inputs: Iterable[Path | None]) -> None:
-    from chanforge.dataset.saving import check_extension
-
     check_output(out, inputs)
     check_extension(out, "a model", ".safetensors")
+
+
+def check_extension(path: Path, content: str, *fitting: str) -> None:
+    """Refuse to write `content` under the name of another kind of file, which may well exist."""
+    from chanforge.formats.containers import WRITTEN_SUFFIXES
+
+    suffix = path.suffix.lower()
+    if suffix in (*WRITTEN_SUFFIXES, *_OTHER_SUFFIXES.split()) and suffix not in fitting:
+        raise InputError(
+            f"{path}: the output is {content}, not a {suffix} file. End its name with {fitting[0]}."
+        )
 
 
 def radii(ring: str | None) -> tuple[float, ...] | None:

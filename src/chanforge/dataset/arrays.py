@@ -12,9 +12,10 @@ from chanforge.dataset.channel_set import DESCRIPTION
 from chanforge.dataset.reading import Contents, Reading
 from chanforge.dataset.validation import as_array_shape, as_vector, parse_array_shape
 from chanforge.errors import InputError
+from chanforge.formats.copying import PART_NAMES
 from chanforge.formats.naming import listing, named
 from chanforge.formats.positions import Positions, candidate_counts, from_variables
-from chanforge.formats.variables import PART_NAMES, Variable
+from chanforge.formats.variables import Variable
 
 # The names that fix the axes, and the domain that each implies. H_set is the cDDIM paper's.
 _STANDARD = {name: domain for domain, name in domains.VARIABLE_NAMES.items()} | {"h_set": "antenna"}

@@ -4,21 +4,36 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
 from chanforge.checks import check_choice
 from chanforge.dataset import domains
-from chanforge.dataset.channel_set import ChannelSet
 from chanforge.errors import InputError
 from chanforge.formats.blocks import Arrays, Blocks, Pending
 from chanforge.formats.containers import WRITTEN_SUFFIXES, shard_index, write_variables
+from chanforge.formats.copying import slabs
 from chanforge.formats.shards import Index
-from chanforge.formats.variables import slabs
 from chanforge.storage.atomic import PathLike, atomic_path, check_output, check_room
 
-_OTHER_SUFFIXES = ".npy .safetensors .pt .pth .pkl .csv .tsv .txt .xlsx .json .html .png .svg .pdf"
 _BLOCK_BYTES = 2**24
+
+
+@runtime_checkable
+class Storable(Protocol):
+    """What saving needs of a `ChannelSet`, whose `save` comes here."""
+
+    @property
+    def channels(self) -> np.ndarray: ...
+    @property
+    def positions(self) -> np.ndarray | None: ...
+    @property
+    def synthetic(self) -> np.ndarray: ...
+    def __len__(self) -> int: ...
+    def __getitem__(self, rows: Any) -> Any: ...
+    def description(self) -> dict[str, Any]: ...
+    def as_coordinates(self, metres: np.ndarray) -> np.ndarray: ...
 
 
 @dataclass(frozen=True)
@@ -37,7 +52,7 @@ class Output:
     """A file to be written: `users` rows like those of `layout`, whose description it takes."""
 
     path: Path
-    layout: ChannelSet
+    layout: Storable
     users: int
     form: Form
 
@@ -46,14 +61,14 @@ class Output:
         check_destination(self.path)
         check_room(self.path, sum(array.nbytes for array in self._arrays().values()))
 
-    def write(self, parts: Iterable[ChannelSet], permissions_of: Path | None = None) -> None:
+    def write(self, parts: Iterable[Storable], permissions_of: Path | None = None) -> None:
         """Write the users of `parts` in turn, whole or not at all, holding one part at a time."""
         with self.writing(parts, permissions_of):
             pass
 
     @contextmanager
     def writing(
-        self, parts: Iterable[ChannelSet], permissions_of: Path | None = None
+        self, parts: Iterable[Storable], permissions_of: Path | None = None
     ) -> Iterator[None]:
         """As `write`, but the file takes its place only when the block ends."""
         self.check()
@@ -71,14 +86,15 @@ class Output:
         pending = {k: Pending((self.users, *a.shape[1:]), a.dtype) for k, a in rows.items()}
         return pending | self._shared()
 
-    def _blocks(self, parts: Iterable[ChannelSet]) -> Blocks:
+    def _blocks(self, parts: Iterable[Storable]) -> Blocks:
         for part in parts:
             for rows in slabs(len(part), 1 + _BLOCK_BYTES // max(1, part.channels[:1].nbytes)):
                 yield self._rows(part[rows])
 
-    def _rows(self, part: ChannelSet) -> dict[str, np.ndarray]:
+    def _rows(self, part: Storable) -> dict[str, np.ndarray]:
         """The variables that have a row for each user."""
-        shapes = (self.layout.rx_shape, self.layout.tx_shape)
+        described = self.layout.description()
+        shapes = tuple(described["rx_shape"]), tuple(described["tx_shape"])
         arrays = domains.encode(part.channels, shapes, self.form.domain, self.form.normalise)
         if part.positions is not None:
             arrays["positions"] = part.as_coordinates(part.positions)
@@ -86,10 +102,9 @@ class Output:
 
     def _shared(self) -> dict[str, np.ndarray]:
         """The variables that hold for all users."""
-        layout = self.layout
-        arrays = {k: np.array(v) for k, v in layout.description().items() if v is not None}
-        if layout.bs_position is not None:
-            arrays["bs_position"] = layout.as_coordinates(layout.bs_position[None])[0]
+        arrays = {k: np.array(v) for k, v in self.layout.description().items() if v is not None}
+        if "bs_position" in arrays:
+            arrays["bs_position"] = self.layout.as_coordinates(arrays["bs_position"][None])[0]
         return arrays
 
 
@@ -107,16 +122,7 @@ def check_destination(path: PathLike, inputs: Iterable[PathLike | None] = ()) ->
         )
 
 
-def check_extension(path: PathLike, content: str, *fitting: str) -> None:
-    """Refuse to write `content` under the name of another kind of file, which may well exist."""
-    suffix = Path(path).suffix.lower()
-    if suffix in (*WRITTEN_SUFFIXES, *_OTHER_SUFFIXES.split()) and suffix not in fitting:
-        raise InputError(
-            f"{path}: the output is {content}, not a {suffix} file. End its name with {fitting[0]}."
-        )
-
-
-def save_all(sets: Mapping[Path, ChannelSet], form: Form) -> None:
+def save_all(sets: Mapping[Path, Storable], form: Form) -> None:
     """Write each set to its path. None takes its place until all are written."""
     with ExitStack() as stack:
         for path, data in sets.items():

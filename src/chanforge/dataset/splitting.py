@@ -115,3 +115,12 @@ def _first(rows: np.ndarray, count: int | None, side: str, option: str) -> np.nd
             "the site is divided with --by, --block-size or --radius."
         )
     return rows[:count]
+
+
+def measured_rows(channel_set: ChannelSet) -> ChannelSet:
+    """An augmented set without its generated rows, and any other set as it is."""
+    return channel_set[~channel_set.synthetic] if is_mixed(channel_set) else channel_set
+
+
+def is_mixed(channel_set: ChannelSet) -> bool:
+    return bool(channel_set.synthetic.any() and not channel_set.synthetic.all())

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Bool, Complex, Float
 
 from chanforge.errors import InputError
-from chanforge.formats.variables import slabs
+from chanforge.formats.copying import slabs
 
 _BLOCK_VALUES = 2**17
 

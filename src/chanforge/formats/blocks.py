@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from chanforge.formats.variables import copy
+from chanforge.formats.copying import copy
 
 # A column-major file takes one write for each column, so rows are gathered for it: enough to fill
 # a page of each column, within these bounds on their bytes.

@@ -16,18 +16,10 @@ import h5py
 import numpy as np
 
 from chanforge.formats.blocks import Arrays, Blocks, ColumnMajor, RowMajor, pieces
+from chanforge.formats.copying import RUN_VALUES, SLAB_BYTES, copy, number_type, slabs
 from chanforge.formats.limits import check_claim
 from chanforge.formats.matlab import NOT_AN_ARRAY, file_header
-from chanforge.formats.variables import (
-    RUN_VALUES,
-    SLAB_BYTES,
-    Variable,
-    copy,
-    in_memory,
-    number_type,
-    slabs,
-    unreadable,
-)
+from chanforge.formats.variables import Variable, in_memory, unreadable
 
 _MATLAB_CLASSES = {"float32": "single", "float64": "double", "bool": "logical"}
 # HDF5 reads at full speed in slabs this large.

@@ -18,14 +18,9 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from chanforge.formats.blocks import Arrays, Blocks, ColumnMajor, Pending, pieces
+from chanforge.formats.copying import SLAB_BYTES, fill_from_stream
 from chanforge.formats.limits import check_claim
-from chanforge.formats.variables import (
-    SLAB_BYTES,
-    Variable,
-    fill_from_stream,
-    in_memory,
-    unreadable,
-)
+from chanforge.formats.variables import Variable, in_memory, unreadable
 
 # MATLAB loads no variable of 2 GiB or more, header included, from these versions.
 MAX_V5_BYTES = 2**31 - 1024

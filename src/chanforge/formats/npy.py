@@ -14,8 +14,9 @@ import numpy as np
 
 from chanforge.errors import InputError
 from chanforge.formats.blocks import Arrays, Blocks, pieces, raw_bytes
+from chanforge.formats.copying import fill_from_stream, number_type
 from chanforge.formats.limits import check_claim
-from chanforge.formats.variables import Variable, fill_from_stream, number_type, unreadable
+from chanforge.formats.variables import Variable, unreadable
 
 _SPOOL_BYTES = 2**24
 PICKLED = (

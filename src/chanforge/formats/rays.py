@@ -6,8 +6,8 @@ import numpy as np
 from jaxtyping import Complex, Float
 
 from chanforge.errors import InputError
+from chanforge.formats.copying import slabs
 from chanforge.formats.naming import listing
-from chanforge.formats.variables import slabs
 from chanforge.radio.arrays import AntennaArray, phasors, steering_vectors, unit_vectors
 
 _BLOCK_VALUES = 2**18

@@ -7,9 +7,9 @@ import numpy as np
 from jaxtyping import Complex, Float
 
 from chanforge.errors import InputError
+from chanforge.formats.copying import slabs
 from chanforge.formats.limits import check_channel_shape
 from chanforge.formats.rays import sum_paths
-from chanforge.formats.variables import slabs
 
 _BLOCK_VALUES = 2**20
 

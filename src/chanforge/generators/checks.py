@@ -1,8 +1,6 @@
 """Checks of what users pass to generators, made before any long work."""
 
-import math
 import os
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -18,23 +16,6 @@ RING_WITHOUT_STATION = (
     "A ring needs the base station's position, which this method neither was given nor finds. "
     "Fit with --bs-position X,Y,Z, or sample at given positions (--at)."
 )
-
-
-def positive_number(name: str, value: Any) -> None:
-    if not (isinstance(value, Real) and 0 < float(value) < math.inf):
-        raise InputError(f"{name} must be a positive number, not {value!r}.")
-
-
-def checked_ring(ring: Any) -> tuple[float, float]:
-    try:
-        inner, outer = (float(radius) for radius in np.asarray(ring, float))
-    except (TypeError, ValueError):
-        inner = outer = math.nan
-    if not 0 <= inner < outer < math.inf:
-        raise InputError(
-            f"A ring is two distances in metres, the smaller first, such as 100,200; not {ring!r}."
-        )
-    return inner, outer
 
 
 def checked_positions(

@@ -14,6 +14,7 @@ from chanforge.checks import checked_seed, whole_number
 from chanforge.dataset.channel_set import ChannelSet
 from chanforge.dataset.diagnosis import stray_positions
 from chanforge.dataset.saving import check_destination
+from chanforge.dataset.splitting import measured_rows
 from chanforge.errors import InputError
 from chanforge.generators import checks
 from chanforge.generators.draws import (
@@ -261,11 +262,10 @@ def load_model(path: PathLike, *, device: str | None = None) -> Model:
 
 
 def _without_generated_rows(measured: ChannelSet) -> ChannelSet:
-    count = int(measured.synthetic.sum())
-    if not 0 < count < len(measured):
-        return measured
-    logger.info(f"{measured.source}: learning from the measured rows, not the {count:,} generated.")
-    return measured[~measured.synthetic]
+    real = measured_rows(measured)
+    if count := len(measured) - len(real):
+        logger.info(f"{real.source}: learning from the measured rows, not the {count:,} generated.")
+    return real
 
 
 def _without_strays(measured: ChannelSet) -> ChannelSet:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
+from chanforge.checks import checked_ring
 from chanforge.errors import InputError
 from chanforge.formats.limits import check_memory
 from chanforge.generators import checks
@@ -48,7 +49,7 @@ class Placement:
     ) -> "Placement":
         """Over `ring` if one is given, and else over the measured region."""
         if ring is not None:
-            inner, outer = checks.checked_ring(ring)
+            inner, outer = checked_ring(ring)
             if mast is None:
                 raise InputError(checks.RING_WITHOUT_STATION)
             return cls(Ring(mast, inner, outer, measured.positions[:, 2]), generator)

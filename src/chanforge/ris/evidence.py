@@ -8,8 +8,8 @@ from jaxtyping import Bool, Complex, Float
 from torch import Tensor
 
 from chanforge.diffusion.losses import noise_like
+from chanforge.networks.magnitudes import power
 from chanforge.ris.cases import Cases
-from chanforge.ris.gaussian import power
 
 # 40 dB. Single precision can't tell seen from hidden directions much further apart than this.
 SHARPEST = 1e4

@@ -11,9 +11,10 @@ import torch
 from jaxtyping import Complex, Float
 from torch import Tensor
 
+from chanforge.networks.magnitudes import power
 from chanforge.progress import track
 from chanforge.ris.evidence import Evidence
-from chanforge.ris.gaussian import MatrixNormal, Posterior, Probes, power, root
+from chanforge.ris.gaussian import MatrixNormal, Posterior, Probes, root
 from chanforge.ris.linear import axis_covariances, learn_mean
 
 # The SNR at which a chain starts. There it moves freely, and can't be trapped.

@@ -8,6 +8,7 @@ from jaxtyping import Complex, Float
 from torch import Tensor
 
 from chanforge.diffusion.losses import noise_like
+from chanforge.networks.magnitudes import power
 from chanforge.storage.model_file import State
 
 
@@ -45,11 +46,6 @@ def root(covariance: Complex[Tensor, "size size"], least: float) -> Complex[Tens
     powers, directions = torch.linalg.eigh(covariance)
     kept = powers >= least * powers.clamp(min=0).mean()
     return directions[:, kept] * powers[kept].sqrt()
-
-
-def power(values: Tensor) -> Tensor:
-    """Squared magnitudes, several times faster than by way of `abs`."""
-    return values.real.square() + values.imag.square()
 
 
 class Posterior:

@@ -4,8 +4,9 @@ import torch
 from jaxtyping import Complex
 from torch import Tensor
 
+from chanforge.networks.magnitudes import power
 from chanforge.ris.evidence import Evidence, per_element
-from chanforge.ris.gaussian import MatrixNormal, Posterior, Probes, power, root
+from chanforge.ris.gaussian import MatrixNormal, Posterior, Probes, root
 from chanforge.ris.interface import Belief, Estimator
 
 _WEAKEST_DIRECTION = 1e-5

@@ -11,8 +11,9 @@ import torch
 from jaxtyping import Complex, Float
 from torch import Tensor
 
+from chanforge.networks.magnitudes import power
 from chanforge.ris.evidence import Evidence, per_element
-from chanforge.ris.gaussian import MatrixNormal, power
+from chanforge.ris.gaussian import MatrixNormal
 from chanforge.ris.linear import LinearFilter
 
 CONDITIONS = 2

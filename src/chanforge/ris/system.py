@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Complex, Float
 
-from chanforge.checks import check_choice, checked_seed, whole_number
+from chanforge.checks import check_choice, checked_seed, real_number, whole_number
 from chanforge.dataset.validation import parse_array_shape
 from chanforge.errors import InputError
 from chanforge.ris.cases import Cases
@@ -55,9 +55,9 @@ def simulate(
     """
     count, antennas = whole_number("The count", count), whole_number("The antennas", antennas)
     surfaces = parse_array_shape(m1, "m1"), parse_array_shape(m2, "m2")
-    _check_range("The spacing", spacing, 0, math.inf)
-    _check_range("The K-factor", k_factor, 0, math.inf)
-    _check_range("The antenna correlation", antenna_correlation, 0, 1)
+    real_number("The spacing", spacing, 0)
+    real_number("The K-factor", k_factor, 0)
+    real_number("The antenna correlation", antenna_correlation, 0, 1)
     sizes = (antennas, *map(math.prod, surfaces))
     if max(sizes) > MOST_ELEMENTS or count * math.prod(sizes) > MOST_ENTRIES:
         raise InputError(
@@ -97,7 +97,7 @@ def observe(
     channels = Cases(channels).truth()
     cases, first, _, second = channels.shape
     pilots = whole_number("The number of pilots", pilots, 0, MOST_ENTRIES // (cases * second))
-    _check_range("The SNR", snr, -100, math.inf, closed=True)
+    real_number("The SNR", snr, -100, math.inf, ends="[]")
     random = np.random.default_rng([checked_seed(seed), 1])
     mask = draw_masks(cases, second, mask_ratio, mask_pattern, random)
 
@@ -180,7 +180,7 @@ def draw_masks(
 ) -> Bool[np.ndarray, "cases elements"]:
     """True where seen, with round(ratio · elements) hidden in each case."""
     check_choice("mask pattern", pattern, PATTERNS)
-    _check_range("The mask ratio", ratio, 0, 1, closed=True)
+    real_number("The mask ratio", ratio, 0, 1, ends="[]")
     hidden, index = round(ratio * elements), np.arange(elements)
     if hidden == elements:
         raise InputError(
@@ -193,14 +193,6 @@ def draw_masks(
         return (index + random.integers(elements, size=(count, 1))) * hidden % elements >= hidden
     start = random.integers(elements - hidden + 1, size=(count, 1))
     return (index < start) | (index >= start + hidden)
-
-
-def _check_range(
-    name: str, value: int | float, low: int | float, high: int | float, closed: bool = False
-) -> None:
-    if not (low <= value < high or (closed and value == high)):
-        limit = "" if high == math.inf else f" and {'at most' if closed else 'below'} {high:g}"
-        raise InputError(f"{name} is {value}. Give a number of at least {low:g}{limit}.")
 
 
 def _root(covariance: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Complex, Float
 
+from chanforge.checks import positive_number
 from chanforge.errors import InputError
 from chanforge.radio.arrays import SPEED_OF_LIGHT, phasors
 from chanforge.simulation.site import Site
@@ -30,7 +31,7 @@ class CeilingSite(Site):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_positive("step")
+        positive_number("step", self.step)
 
     def description(self) -> dict[str, Any]:
         return {"rx_shape": (1,), "tx_shape": (self.antennas,)}

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 from jaxtyping import Complex, Float
 
-from chanforge.checks import whole_number
+from chanforge.checks import positive_number, whole_number
 from chanforge.dataset.channel_set import ChannelSet
 from chanforge.errors import InputError
 from chanforge.progress import track
@@ -35,15 +35,11 @@ class Site(ABC):
     subcarrier_spacing_hz: float = 2.5e6
 
     def __post_init__(self) -> None:
-        self.require_positive("carrier_hz", "subcarrier_spacing_hz")
+        positive_number("carrier_hz", self.carrier_hz)
+        positive_number("subcarrier_spacing_hz", self.subcarrier_spacing_hz)
         whole_number("The number of subcarriers", self.subcarriers, most=MOST_SUBCARRIERS)
         for antennas in self._antennas():
             whole_number("The number of antennas", antennas, most=MOST_ANTENNAS)
-
-    def require_positive(self, *names: str) -> None:
-        for name in names:
-            if not 0 < getattr(self, name) < math.inf:
-                raise InputError(f"{name} is {getattr(self, name)}. Give a value above zero.")
 
     @property
     def wavelength(self) -> float:

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Complex, Float
 from scipy.special import ndtr
 
+from chanforge.checks import checked_ring, positive_number
 from chanforge.errors import InputError
 from chanforge.radio.arrays import (
     AntennaArray,
@@ -76,7 +77,7 @@ class UrbanSite(Site):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_positive("spacing")
+        positive_number("spacing", self.spacing)
         if not np.isfinite([self.bearing, self.tilt, self.roll, self.k_factor_db]).all():
             raise InputError("bearing, tilt, roll and k_factor_db must be finite numbers.")
 
@@ -87,9 +88,7 @@ class UrbanSite(Site):
     def place_users(
         self, count: int, ring: Sequence[float] | None, rng: np.random.Generator
     ) -> Float[np.ndarray, "users 3"]:
-        if ring is not None and not (len(ring) == 2 and 0 <= ring[0] < ring[1] < np.inf):
-            raise InputError(f"The ring is {ring}. Give two radii in order, such as 100,200.")
-        inner, outer = ring or DISC
+        inner, outer = DISC if ring is None else checked_ring(ring)
         area, turn, height = rng.random((count, 3)).T
         ground = np.sqrt(inner**2 + area * (outer**2 - inner**2)) * np.exp(2j * np.pi * turn)
         return np.column_stack([ground.real, ground.imag, np.interp(height, (0, 1), USER_HEIGHTS)])

@@ -13,8 +13,9 @@ from torch import Tensor
 from chanforge.checks import check_choice
 from chanforge.errors import InputError
 from chanforge.metrics.users import Users
+from chanforge.networks.magnitudes import power
 from chanforge.tasks.checks import keep_bounded
-from chanforge.tasks.engine import Engine, beam_gains, power, reference_gains, with_noise
+from chanforge.tasks.engine import Engine, beam_gains, reference_gains, with_noise
 from chanforge.tasks.model import Figures, TaskModel, decibels, draw_rows
 from chanforge.training.loop import TrainingSettings, train
 

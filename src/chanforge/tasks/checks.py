@@ -1,14 +1,13 @@
 """Checks of what users pass to the tasks, made before any long work."""
 
 import math
-from numbers import Real
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 from scipy.spatial import KDTree
 
-from chanforge.checks import whole_number
+from chanforge.checks import real_number, whole_number
 from chanforge.dataset.channel_set import ChannelSet
 from chanforge.errors import InputError
 from chanforge.metrics.comparison import require_same_layout
@@ -29,11 +28,8 @@ def keep_bounded(settings: Any, **bounds: tuple[Any, ...]) -> None:
             continue
         if isinstance(least, int):
             value = whole_number(name, value, least, most)
-        elif isinstance(value, Real) and least <= float(value) <= most and math.isfinite(value):
-            value = float(value)
         else:
-            span = f"from {least:g} to {most:g}" if rest else f"of at least {least:g}"
-            raise InputError(f"{name} must be a number {span}, not {value!r}.")
+            value = real_number(name, value, least, most, "[]" if rest else "[)")
         object.__setattr__(settings, name, value)
 
 

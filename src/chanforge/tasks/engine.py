@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from chanforge.metrics.beams import CODEBOOK_OVERSAMPLING
 from chanforge.metrics.users import View
+from chanforge.networks.magnitudes import power
 from chanforge.tasks.codebooks import dft_codebook
 
 
@@ -42,10 +43,6 @@ class Engine(nn.Module):
         else:
             features = powers / self.unit
         return [_unit_modulus(synthesise(features)) for synthesise in self.synthesisers]
-
-
-def power(values: Complex[Tensor, "*shape"]) -> Float[Tensor, "*shape"]:
-    return values.real**2 + values.imag**2
 
 
 def beam_gains(

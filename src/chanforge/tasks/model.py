@@ -77,10 +77,11 @@ class TaskModel(ABC):
         if held_out is not None:
             require_same_arrays(train, held_out)
             require_no_overlap(users, model._users(held_out, 1))
+        generated = train.synthetic[users.rows].sum()
         logger.info(
             f"Training for {model.settings.steps:,} steps on the {len(users):,} users of "
-            f"{train.source} that have a path, {train.synthetic[users.rows].sum():,} of them "
-            "generated."
+            f"{train.source} that have a path"
+            + (f", {generated:,} of them generated." if generated else ".")
         )
         with job(cls.task, model.settings, seed, train.channels, train.description()):
             model._train(users, seed)

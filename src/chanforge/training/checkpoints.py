@@ -5,10 +5,10 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from numbers import Real
 from pathlib import Path
 from typing import Any
 
+from chanforge.checks import real_number
 from chanforge.errors import InputError
 from chanforge.storage.atomic import PathLike, check_output
 from chanforge.storage.model_file import State, read_model, write_model
@@ -73,10 +73,9 @@ def checkpoints(path: PathLike, every: Any = 30.0) -> Iterator[None]:
     Args:
         every: seconds between writes.
     """
-    if not (isinstance(every, Real) and float(every) >= 0):
-        raise InputError(f"The time between checkpoints must be seconds from 0, not {every!r}.")
+    every = real_number("The seconds between checkpoints", every, 0, ends="[]")
     check_output(path)
-    checkpoint = Checkpoint(Path(path), float(every))
+    checkpoint = Checkpoint(Path(path), every)
     token = current_checkpoint.set(checkpoint)
     try:
         yield

@@ -48,11 +48,13 @@ class Job:
     checkpoint: Checkpoint | None = None
     _stages: Iterator[int] = field(default_factory=count)
 
-    def next_stage(self, *ingredients: Any) -> Stage:
+    def next_stage(self, *ingredients: Any, shared: bool = True) -> Stage:
+        """A stage that isn't `shared` is one that each process goes through at its own speed."""
+        group = self.group if shared else Group(self.group.rank)
         if self.checkpoint is None:
-            return Stage("", self.group, None)
+            return Stage("", group, None)
         name = fingerprint(self.name, self.group.size, next(self._stages), ingredients)
-        return Stage(name, self.group, self.checkpoint)
+        return Stage(name, group, self.checkpoint)
 
     def own_share(self, batch: int) -> int:
         """This process's part of a batch. Batch normalisation needs two rows."""

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from chanforge.checks import whole_number
+from chanforge.checks import checked_ring, whole_number
 from chanforge.dataset.channel_set import ChannelSet
 from chanforge.dataset.saving import Form, Output, check_destination
 from chanforge.errors import InputError
@@ -76,7 +76,7 @@ def _missing_users(measured: ChannelSet, count: Any, method: str, ring: Any) -> 
             f"total with them. Give a count above {len(measured):,}."
         )
     if ring is not None:
-        checks.checked_ring(ring)
+        checked_ring(ring)
         finds_station = find_method(method).load().bs_position is not Generator.bs_position
         if measured.bs_position is None and not finds_station:
             raise InputError(checks.RING_WITHOUT_STATION)

@@ -10,6 +10,7 @@ import numpy as np
 from chanforge.checks import checked_seed
 from chanforge.dataset.channel_set import ChannelSet
 from chanforge.dataset.diagnosis import FEWEST_USERS
+from chanforge.dataset.splitting import measured_rows
 from chanforge.errors import InputError
 from chanforge.generators.registry import DEFAULT_METHOD, find_method
 from chanforge.metrics.beams import loss_db
@@ -25,7 +26,6 @@ from chanforge.reporting.pictures import comparison_pictures
 from chanforge.storage.atomic import PathLike
 from chanforge.workflows.check_verdict import judge, too_few
 from chanforge.workflows.cross_validation import Trial, cross_validate
-from chanforge.workflows.evaluate import measured_rows
 
 logger = logging.getLogger(__name__)
 

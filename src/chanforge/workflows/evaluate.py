@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from chanforge.dataset.channel_set import ChannelSet
+from chanforge.dataset.splitting import is_mixed, measured_rows
 from chanforge.metrics.beams import peak_cdf
 from chanforge.metrics.catalogue import FIGURES
 from chanforge.metrics.comparison import Comparison, require_same_layout
@@ -94,7 +95,7 @@ def evaluate(
         bs_side: "tx" or "rx". By default, the side with more antennas.
     """
     notes = []
-    if _is_mixed(generated):
+    if is_mixed(generated):
         notes.append(f"Only the generated rows of {generated.source} were judged.")
         measured = generated if measured is None else measured
         generated = generated[generated.synthetic]
@@ -127,15 +128,6 @@ def evaluate(
     }
     verdict = judge(figures, _share_measured(real, measured), notes)
     return Evaluation(verdict, figures.generated, figures.reference, settings, comparison, measured)
-
-
-def measured_rows(channel_set: ChannelSet) -> ChannelSet:
-    """An augmented set without its generated rows, and any other set as it is."""
-    return channel_set[~channel_set.synthetic] if _is_mixed(channel_set) else channel_set
-
-
-def _is_mixed(channel_set: ChannelSet) -> bool:
-    return bool(channel_set.synthetic.any() and not channel_set.synthetic.all())
 
 
 def _with_panels_of(generated: ChannelSet, real: ChannelSet) -> ChannelSet:

@@ -98,7 +98,7 @@ def test_a_table_describes_shuffled_dual_polarised_panels(
         ({"bs_ports": np.zeros((5, 3))}, "5 ports, but the base station .* has 32"),
         ({"bs_ports": [1, 2]}, "bs_ports must be"),
         ({"bs_side": "left"}, "Choose from: tx, rx"),
-        ({"snr": float("nan")}, "SNR must be a number"),
+        ({"snr": float("nan")}, "SNR in dB must be a number"),
     ],
 )
 def test_bad_settings_are_refused(settings, message, measured):

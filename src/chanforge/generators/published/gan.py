@@ -6,9 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from chanforge.checks import whole_number
+from chanforge.checks import positive_number, whole_number
 from chanforge.dataset.channel_set import ChannelSet
-from chanforge.generators.checks import positive_number
 from chanforge.generators.published.encoding import COORDINATES, PLANES, Encoding
 from chanforge.generators.published.network_generator import Batches, NetworkGenerator
 from chanforge.networks.gan import LATENTS, Critic, Synthesiser, critic_loss

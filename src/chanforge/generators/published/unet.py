@@ -9,12 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from chanforge.checks import check_choice, whole_number
+from chanforge.checks import check_choice, positive_number, whole_number
 from chanforge.dataset.channel_set import ChannelSet
 from chanforge.diffusion import losses, samplers
 from chanforge.diffusion.schedules import linear_beta_levels
 from chanforge.errors import InputError
-from chanforge.generators.checks import positive_number
 from chanforge.generators.published.encoding import COORDINATES, PLANES, Encoding
 from chanforge.generators.published.network_generator import Batches, NetworkGenerator
 from chanforge.networks.unet import UNet

@@ -2,13 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any
 
 import numpy as np
 import torch
 from jaxtyping import Bool, Complex, Float
 
+from chanforge.checks import real_number
 from chanforge.dataset.channel_set import ChannelSet
 from chanforge.dataset.diagnosis import FEWEST_USERS
 from chanforge.errors import InputError
@@ -52,8 +52,8 @@ class SiteSettings:
     steps: int = 1500
 
     def __post_init__(self) -> None:
-        if self.snr is not None and not (isinstance(self.snr, Real) and self.snr > -20):
-            raise InputError(f"The SNR must be a number of dB above -20, not {self.snr!r}.")
+        if self.snr is not None:
+            real_number("The SNR in dB", self.snr, -20, ends="(]")
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,9 +12,11 @@ from jaxtyping import Complex, Float
 from torch import Tensor
 
 from chanforge.generators.pace import Pace
+from chanforge.generators.site import records
 from chanforge.generators.site.aperture import batches
 from chanforge.generators.site.paths import Link, Paths, squared_norms, station_looks
 from chanforge.progress import track
+from chanforge.training.jobs import current_job
 
 # Paths under this share of a channel's power are left out.
 FAINTEST = 1e-6
@@ -33,12 +35,22 @@ def extract_paths(
     faint: int = 0,
 ) -> Paths:
     """Up to `resolved` jointly fitted paths of each unit-norm channel, then `faint` greedy ones."""
-    runs = batches(channels)
+    stage = current_job().next_stage(link, channels.shape, resolved, faint, shared=False)
+    earlier = stage.progress()
+    found = [] if earlier is None else [records.from_state(Paths, earlier)]
+    runs = [rows for rows in batches(channels) if rows.start >= sum(map(len, found))]
+
     pace = Pace(threads=min(torch.get_num_threads(), _MOST_THREADS)).within(len(runs))
-    found = pace.map(
+    fresh = pace.map(
         lambda batch: _extract(link, channels[runs[batch[0]]], resolved, faint), range(len(runs))
     )
-    return Paths.join(list(track(found, "Finding paths", len(runs))), 0)
+    for paths in track(fresh, "Finding paths", len(runs)):
+        found.append(paths)
+        if stage.is_due():
+            stage.record(records.to_state(Paths.join(found, 0)))
+    paths = Paths.join(found, 0)
+    stage.record(records.to_state(paths))
+    return paths
 
 
 def left_over(
