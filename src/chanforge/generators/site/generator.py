@@ -32,7 +32,9 @@ from chanforge.training.randomness import RowNoise
 
 # Beyond this many users with a path, a random sample of them lends its paths.
 _MOST_DONORS = 20_000
-_GPU_BLOCKS, _MOST_THREADS = 16, 16
+# A GPU needs large batches, and threads to search their neighbours meanwhile. On a CPU, more
+# threads than these only wait for Python.
+_FASTEST = {"cpu": Pace(blocks=1, threads=8), "cuda": Pace(blocks=16, threads=16)}
 
 
 @dataclass(frozen=True)
@@ -164,9 +166,11 @@ class SiteGenerator(Generator):
         return gain_db, self.beams.chances(self.shape.drafts, positions, nearby)
 
     def pace(self) -> Pace:
-        # A GPU needs large batches, and threads to search their neighbours meanwhile.
-        on_gpu = isinstance(self.shape, PathModel) and self.shape.device.type == "cuda"
-        return Pace(_GPU_BLOCKS if on_gpu else 1, min(torch.get_num_threads(), _MOST_THREADS))
+        if not isinstance(self.shape, PathModel):
+            # Its large products use all cores already, and each thread would hold a set of them.
+            return Pace()
+        most = _FASTEST[self.shape.device.type]
+        return Pace(most.blocks, min(most.threads, torch.get_num_threads()))
 
     def bs_position(self) -> Float[np.ndarray, "3"] | None:
         return self.geometry.station
