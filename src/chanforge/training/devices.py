@@ -1,15 +1,11 @@
 """Where tensors live."""
 
 import os
-import threading
-from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 import torch
 
 from chanforge.errors import InputError
-
-_LAUNCHING = threading.Lock()
 
 
 def choose_device(name: str | None = None) -> torch.device:
@@ -25,14 +21,6 @@ def choose_device(name: str | None = None) -> torch.device:
     if (f"{name}:0" if name == "cuda" else name) not in usable:
         raise InputError(f"There is no device {name!r} here. Choose from: {', '.join(usable)}.")
     return torch.device(str(name))
-
-
-def taking_turns(device: torch.device) -> AbstractContextManager:
-    """A block that one thread at a time runs, on a GPU.
-
-    Threads that launch kernels side by side mostly pass Python's own lock to and fro.
-    """
-    return _LAUNCHING if device.type == "cuda" else nullcontext()
 
 
 def to_host(values: torch.Tensor) -> np.ndarray:

@@ -13,7 +13,6 @@ from chanforge.generators.site.denoiser import Given, PathDenoiser
 from chanforge.generators.site.drafts import Drafts
 from chanforge.generators.site.neighbours import Neighbours, any_row
 from chanforge.generators.site.paths import Paths, unit_norm
-from chanforge.training.devices import taking_turns
 from chanforge.training.randomness import RowNoise, seeded_weights
 from chanforge.training.weights import export_weights, import_weights
 
@@ -84,10 +83,9 @@ class PathModel:
             torch.from_numpy(noise.normal(count, paths, len(self.units))),
             torch.from_numpy(noise.uniform(count, paths)),
         )
-        with taking_turns(self.device):
-            direct, *rest = (values.to(self.device) for values in inputs)
-            draft = self._drafts_on_device.at(positions, direct, donors, facing_as)
-            return unit_norm(drafts.link.synthesise(self._redrawn(draft, direct, *rest)))
+        direct, *rest = (values.to(self.device) for values in inputs)
+        draft = self._drafts_on_device.at(positions, direct, donors, facing_as)
+        return unit_norm(drafts.link.synthesise(self._redrawn(draft, direct, *rest)))
 
     @property
     def device(self) -> torch.device:
