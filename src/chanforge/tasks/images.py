@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Complex, Float, Integer
 
+from chanforge.formats.copying import slabs
 from chanforge.metrics.users import Users, View
 from chanforge.radio.beamspace import from_beamspace, to_beamspace
 
@@ -75,8 +76,8 @@ class Imaging:
 
     def blocks(self, users: Users) -> Iterator[np.ndarray]:
         step = _BLOCK_ENTRIES // math.prod(self.channel_shape) + 1
-        for start in range(0, len(users), step):
-            yield users.channel_set.channels[users.rows[start : start + step]]
+        for rows in slabs(len(users), step):
+            yield users.channel_set.channels[users.rows[rows]]
 
     def _to_taps(self, channels: np.ndarray) -> Complex[np.ndarray, "users user tones bs"]:
         beams = to_beamspace(self.oriented(channels), self.view.user_shape, self.view.bs_shape)

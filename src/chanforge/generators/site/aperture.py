@@ -14,6 +14,8 @@ import torch
 from jaxtyping import Complex, Float, Int
 from torch import Tensor
 
+from chanforge.formats.copying import slabs
+
 _OVERSAMPLING = 3
 # Up to this size a product with all beams is as quick as an FFT; on a covariance, to four times it.
 _MOST_DENSE_PORTS = 32
@@ -179,4 +181,4 @@ def port_powers(snapshots: Complex[Tensor, "users looks ports"]) -> Float[Tensor
 def batches(values: Complex[Tensor, "users ..."]) -> list[slice]:
     """Runs of users whose working arrays stay near the processor's cache."""
     size = max(1, min(_BATCH_USERS, _BATCH_ENTRIES // values[0].numel()))
-    return [slice(start, start + size) for start in range(0, len(values), size)]
+    return list(slabs(len(values), size))

@@ -10,6 +10,7 @@ from jaxtyping import Bool, Complex, Float
 from torch import Tensor
 
 from chanforge.generators.site.aperture import Aperture
+from chanforge.networks.magnitudes import power
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Paths:
 
     @property
     def powers(self) -> Float[Tensor, "*users paths"]:
-        return self.amplitudes.real**2 + self.amplitudes.imag**2
+        return power(self.amplitudes)
 
     @property
     def levels(self) -> Float[Tensor, "*users paths"]:
