@@ -6,11 +6,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from jaxtyping import Bool, Complex, Float
+from jaxtyping import Bool, Complex, Float, Int
 
 from chanforge.dataset.channel_set import ChannelSet
 from chanforge.generators.pace import Pace
+from chanforge.radio.paths import Paths
+from chanforge.radio.render import render
+from chanforge.radio.rig import Rig
 from chanforge.storage.model_file import State
+from chanforge.training.devices import to_host
 from chanforge.training.randomness import RowNoise
 
 
@@ -62,9 +66,18 @@ class Generator(ABC):
     def forecast(
         self, positions: Float[np.ndarray, "users 3"]
     ) -> tuple[Float[np.ndarray, " users"], Float[np.ndarray, "users tx"]] | None:
-        """Expected gain in dB, and the chance that each transmit beam holds the peak.
+        """Expected gain in dB, and the chance that each base-station beam holds the peak.
 
         Without a better way (None), `Model` counts them over a fixed number of seeded draws.
+        """
+        return None
+
+    def mean(
+        self, positions: Float[np.ndarray, "users 3"]
+    ) -> Complex[np.ndarray, "users rx tx *subcarriers"] | None:
+        """The expected channel, up to phase and timing.
+
+        Without a better way (None), `Model` takes the principal component of seeded draws.
         """
         return None
 
@@ -79,3 +92,70 @@ class Generator(ABC):
     def findings(self) -> list[str]:
         """What the method learned about the site, as sentences for the user."""
         return []
+
+
+@dataclass(frozen=True)
+class Support:
+    """What the measurements could show, which limits the rigs that a model can draw for.
+
+    Attributes:
+        carrier, band: whether the rig's carrier and subcarrier offsets are real, not stand-ins.
+        delays: whether there were several subcarriers.
+        station_axes, user_axes: the number of axes, 0 to 2, along which that array resolved
+            directions. The rest of each direction is drawn from a prior.
+        station_polarisations, user_polarisations: how many that array had.
+        orientation: whether the base station's axes were found, not assumed.
+        directions: whether paths have directions at all, or the site was learned port by port.
+    """
+
+    carrier: bool
+    band: bool
+    delays: bool
+    station_axes: int
+    user_axes: int
+    station_polarisations: int
+    user_polarisations: int
+    orientation: bool
+    directions: bool
+
+
+class PathGenerator(Generator):
+    """A method that draws paths, and so can serve other rigs and users who move."""
+
+    # The measuring rig, as it was found.
+    rig: Rig
+    support: Support
+
+    @abstractmethod
+    def paths(
+        self, positions: Float[np.ndarray, "users 3"], noise: RowNoise, portable: bool = False
+    ) -> Paths:
+        """The paths, as tensors, of one user with a path at each position.
+
+        `portable` paths have no `port_gains` and no `diffuse`, and so suit any rig. They need
+        `support.directions`.
+        """
+
+    @abstractmethod
+    def paths_along(
+        self,
+        positions: Float[np.ndarray, "users 3"],
+        routes: Int[np.ndarray, " users"],
+        seed: int,
+        portable: bool = False,
+    ) -> Paths:
+        """The paths at snapshots of routes, with no gain where a route is out of coverage.
+
+        A row depends on its position, its route's number and `seed` alone, and is continuous in
+        the position. Each path's phase follows its length, so the caller, who knows the velocity
+        v, gets its Doppler shift as `arrivals @ v / wavelength`.
+        """
+
+    def draw(
+        self, positions: Float[np.ndarray, "users 3"], noise: RowNoise
+    ) -> Complex[np.ndarray, "users rx tx *subcarriers"]:
+        return to_host(render(self.paths(positions, noise), self.rig))
+
+    def sources(self) -> Float[np.ndarray, "sources 4"]:
+        """Mirror images of the base station and scatterers: x, y, z, and a share of the power."""
+        return np.zeros((0, 4))

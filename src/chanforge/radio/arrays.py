@@ -3,10 +3,14 @@
 In an array's own frame x is the boresight, columns run along y and rows along z.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
+from array_api_compat import array_namespace, is_torch_namespace
 from jaxtyping import Complex, Float, Integer
+
+from chanforge.radio.paths import Array
 
 SPEED_OF_LIGHT = 299_792_458.0
 
@@ -36,10 +40,13 @@ def steering_vectors(
     return phasors(directions @ array.coordinates.T.astype(directions.dtype))
 
 
-def phasors(cycles: Float[np.ndarray, "*shape"]) -> Complex[np.ndarray, "*shape"]:
+def phasors(cycles: Float[Array, "*shape"]) -> Complex[Array, "*shape"]:
     """exp(2πj·cycles) as complex64, exact to single precision however many cycles there are."""
-    angles = np.float32(2 * np.pi) * (cycles - np.rint(cycles)).astype(np.float32)
-    # NumPy vectorises the real sine and cosine, and not the complex exponential.
+    xp = array_namespace(cycles)
+    angles = xp.astype(cycles - xp.round(cycles), xp.float32, copy=False) * (2 * math.pi)
+    # Both libraries vectorise the real sine and cosine, and not the complex exponential.
+    if is_torch_namespace(xp):
+        return xp.complex(angles.cos(), angles.sin())
     values = np.empty(angles.shape, np.complex64)
     values.real, values.imag = np.cos(angles), np.sin(angles)
     return values
