@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from chanforge.checks import checked_ring, whole_number
+from chanforge.checks import checked_ring, checked_seed, whole_number
 from chanforge.dataset.channel_set import ChannelSet
 from chanforge.dataset.saving import Form, Output, check_destination
 from chanforge.errors import InputError
@@ -31,7 +31,7 @@ def augment(
     The generated rows are those of `fit(...).sample(count - len(measured), ring=ring, seed=seed)`,
     and are marked in `synthetic`. The other arguments are those of `fit`.
     """
-    missing = _missing_users(measured, count, method, ring)
+    missing, seed = _missing_users(measured, count, method, ring), checked_seed(seed)
     # The joined set is a copy, so the generated rows are held twice.
     check_memory(f"{count:,} users", 2 * int(count) * measured.channels[:1].nbytes)
     model = fit(measured, method, seed=seed, device=device, **settings)
@@ -57,7 +57,7 @@ def augment_to(
     `domain` and `normalise` are those of `ChannelSet.save`. Under torchrun the processes share the
     fit and write a shard each, unless `distributed` is false.
     """
-    missing = _missing_users(measured, count, method, ring)
+    missing, seed = _missing_users(measured, count, method, ring), checked_seed(seed)
     check_destination(path, [measured.source] if Path(measured.source).is_file() else [])
     Output(Path(path), measured, int(count), Form(domain, normalise)).check()
     model = fit(measured, method, seed=seed, device=device, distributed=distributed, **settings)
