@@ -115,7 +115,7 @@ def test_a_doubtful_table_is_refused_with_its_cause(table, text, message):
     "text",
     [
         "port,y,z\n1,0,0\n2,0,0\n3,0.5,1\n4,0.5,1",
-        "Panel;Z [mm];Y [mm];Slant\nA;0;0;+45°\nA;0;0;-45°\nB;1;0,5;45\nB;1;0,5;−45",
+        "Panel;Z [m];Y [m];Slant\nA;0;0;+45°\nA;0;0;-45°\nB;1;0,5;45\nB;1;0,5;−45",
         "x,y,z,Polarization\n0,0,0,V\n0,0,0,H\n0,0.5,1,v\n0,0.5,1,h",
         "x,y,z,pol\n0,0,0,\n0,0,0,\n0,0.5,1,\n0,0.5,1,",
         "y,z,slant\n0,0,45.0\n0,0,-45\n0.5,1,45\n0.5,1,-45.0",

@@ -54,6 +54,7 @@ BsSide = Annotated[
 BsPorts = Annotated[
     Path | None, option("A table of the base station's port coordinates.", "FILE", FITTING)
 ]
+UePorts = Annotated[Path | None, option("A table of the user's port coordinates.", "FILE", FITTING)]
 Snr = Annotated[
     float | None, option("The SNR of the measured channels. Default: estimated.", "DB", FITTING)
 ]

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -14,12 +15,14 @@ from chanforge.dataset.validation import as_array_shape, as_vector, parse_array_
 from chanforge.errors import InputError
 from chanforge.formats.copying import PART_NAMES
 from chanforge.formats.naming import listing, named
+from chanforge.formats.ports import PORT_SUFFIXES, stored_ports
 from chanforge.formats.positions import Positions, candidate_counts, from_variables
 from chanforge.formats.variables import Variable
 
 # The names that fix the axes, and the domain that each implies. H_set is the cDDIM paper's.
 _STANDARD = {name: domain for domain, name in domains.VARIABLE_NAMES.items()} | {"h_set": "antenna"}
-_FIELDS = (*DESCRIPTION, "synthetic", domains.SCALE_NAME)
+_PORTS = [end + suffix for end in ("bs_ports", "ue_ports") for suffix in PORT_SUFFIXES]
+_FIELDS = (*DESCRIPTION[:-3], *_PORTS, "bs_receives", "synthetic", domains.SCALE_NAME)
 
 Parts = tuple[Variable, ...]
 
@@ -58,6 +61,10 @@ def read_arrays(
     if planes and options.domain is None and stored.key not in domains.VARIABLE_NAMES.values():
         diagnosis.warn_if_paper_form(channels, stored.name)
 
+    for variable in variables:
+        is_column = variable.size == len(channels) == max(variable.shape, default=0)
+        if variable.key in ("route", "time_s") and is_column:
+            fields[variable.key] = variable.read().ravel()
     layout = ", ".join(axes)
     notes = [f"{' + j '.join(part.name for part in parts)} {stored.shape} as ({layout})"]
     scale = as_vector(fields.pop(domains.SCALE_NAME, None), domains.SCALE_NAME, len(channels))
@@ -73,9 +80,13 @@ def read_arrays(
     return Contents(channels, positions, fields, notes, standard and domain == "antenna")
 
 
-def read_fields(variables: Sequence[Variable]) -> dict[str, np.ndarray]:
+def read_fields(variables: Sequence[Variable]) -> dict[str, Any]:
     """The optional variables of our own format."""
-    return {v.key: v.read() for v in variables if v.key in _FIELDS and v.size and not v.problem}
+    found = {v.key: v.read() for v in variables if v.key in _FIELDS and v.size and not v.problem}
+    fields: dict[str, Any] = {name: value for name, value in found.items() if name not in _PORTS}
+    if "bs_receives" in fields:
+        fields["bs_side"] = "rx" if fields.pop("bs_receives").any() else "tx"
+    return fields | {end: stored_ports(end, found) for end in ("bs_ports", "ue_ports")}
 
 
 def own_positions(

@@ -12,8 +12,10 @@ from jaxtyping import Bool, Float
 
 from chanforge.checks import check_choice
 from chanforge.dataset import validation
+from chanforge.dataset.ports import as_port_table
 from chanforge.errors import InputError
 from chanforge.formats.degrees import looks_like_degrees, to_degrees, to_metres
+from chanforge.radio.ports import PortTable
 from chanforge.storage.atomic import PathLike
 from chanforge.storage.inputs import naming
 
@@ -24,7 +26,11 @@ DESCRIPTION = (
     "carrier_hz",
     "subcarrier_offsets_hz",
     "projection_epsg",
+    "bs_ports",
+    "ue_ports",
+    "bs_side",
 )
+ROWS = ("channels", "positions", "synthetic", "route", "time_s")
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
@@ -45,6 +51,10 @@ class ChannelSet:
         synthetic: bool (users,), true for generated rows.
         source: what messages call this set.
         projection_epsg: the UTM zone of `positions`, if they came as latitude and longitude.
+        route: int64 (users,), the route that each row is a snapshot of, or None.
+        time_s: float64 (users,), the time of each snapshot, or None.
+        bs_ports, ue_ports: each end's `PortTable`, or None. A file or coordinates may be given.
+        bs_side: "tx" or "rx", the axis of the base station's antennas, where that is known.
     """
 
     channels: np.ndarray
@@ -57,6 +67,11 @@ class ChannelSet:
     synthetic: np.ndarray = field(default_factory=lambda: np.zeros(0, bool))
     source: str = "channels"
     projection_epsg: int | None = None
+    route: np.ndarray | None = None
+    time_s: np.ndarray | None = None
+    bs_ports: PortTable | None = None
+    ue_ports: PortTable | None = None
+    bs_side: str | None = None
 
     def __init__(
         self,
@@ -70,7 +85,14 @@ class ChannelSet:
         synthetic: Any = None,
         source: str = "channels",
         projection_epsg: Any = None,
+        route: Any = None,
+        time_s: Any = None,
+        bs_ports: Any = None,
+        ue_ports: Any = None,
+        bs_side: str | None = None,
     ) -> None:
+        bs_ports = None if bs_ports is None else as_port_table(bs_ports, "bs_ports")
+        ue_ports = None if ue_ports is None else as_port_table(ue_ports, "ue_ports")
         with naming(source):
             channels = validation.as_channels(channels)
             given, positions = positions, validation.as_positions(positions, len(channels))
@@ -86,7 +108,20 @@ class ChannelSet:
                 synthetic=validation.as_flags(synthetic, len(channels)),
                 source=source,
                 projection_epsg=validation.as_utm_zone(projection_epsg),
+                route=validation.as_route(route, len(channels)),
+                time_s=validation.as_vector(time_s, "time_s", len(channels)),
+                bs_ports=bs_ports,
+                ue_ports=ue_ports,
+                bs_side=bs_side,
             )
+            if not self._possible_sides(bs_side):
+                counts = [f"{len(t)} {n}" for n in DESCRIPTION[-3:-1] if (t := getattr(self, n))]
+                raise InputError(
+                    f"{' and '.join(counts)} don't fit channels with {channels.shape[1]} receive "
+                    f"and {channels.shape[2]} transmit antennas"
+                    f"{f', the base station at {bs_side}' if bs_side else ''}. Give a row for "
+                    "each port."
+                )
 
     def __len__(self) -> int:
         return len(self.channels)
@@ -96,8 +131,7 @@ class ChannelSet:
         rows = [rows] if isinstance(rows, int | np.integer) else rows
         if isinstance(rows, tuple):
             raise TypeError("A ChannelSet is indexed by users only; index its `channels` instead.")
-        positions = None if self.positions is None else self.positions[rows]
-        return self._with_checked_rows(self.channels[rows], positions, self.synthetic[rows])
+        return self._with_checked_rows(**{name: each[rows] for name, each in self.rows().items()})
 
     def __repr__(self) -> str:
         located = "without" if self.positions is None else "with"
@@ -130,11 +164,16 @@ class ChannelSet:
         return metres if self.projection_epsg is None else to_degrees(metres, self.projection_epsg)
 
     def is_uplink(self, bs_side: str | None = None) -> bool:
-        """Whether the base station receives: it has more antennas, unless `bs_side` names it."""
-        if bs_side is None:
-            return bool(self.channels.shape[1] > self.channels.shape[2])
-        check_choice("base-station side", bs_side, ("tx", "rx"))
-        return bs_side == "rx"
+        """Whether the base station receives.
+
+        `bs_side` decides, then the set's own, then the lengths of its tables of ports. Failing
+        those, the base station is the end with more antennas.
+        """
+        side = bs_side or self.bs_side
+        sides = self._possible_sides(side)
+        if side or len(sides) == 1:
+            return (side or sides[0]) == "rx"
+        return bool(self.channels.shape[1] > self.channels.shape[2])
 
     def require_positions(self) -> Float[np.ndarray, "users 3"]:
         if self.positions is None:
@@ -146,7 +185,15 @@ class ChannelSet:
 
     def description(self) -> dict[str, Any]:
         """What holds for all users, as JSON: `ChannelSet(channels, positions, **description)`."""
-        return {name: np.asarray(getattr(self, name)).tolist() for name in DESCRIPTION}
+        return {name: _plain(getattr(self, name)) for name in DESCRIPTION}
+
+    def rows(self) -> dict[str, np.ndarray]:
+        """The arrays that have a row for each user."""
+        return {name: values for name in ROWS if (values := getattr(self, name)) is not None}
+
+    def route_rows(self) -> list[np.ndarray]:
+        """The rows of each route in order of time, by route number. Empty without routes."""
+        return [] if self.route is None else validation.rows_by_route(self.route, self.time_s)
 
     def in_frame_of(self, other: "ChannelSet") -> "ChannelSet":
         """This set with positions that compare with those of `other`, whose UTM zone may differ."""
@@ -166,8 +213,14 @@ class ChannelSet:
 
     @staticmethod
     def concatenate(sets: Sequence["ChannelSet"]) -> "ChannelSet":
-        """The users of all `sets` in order, under the first one's description."""
+        """The users of all `sets` in order. What two of them say about the site must agree.
+
+        Beside routes, a row of a set without them becomes a route of its own.
+        """
+        if not len(sets):
+            raise InputError("There are no sets to join.")
         first = sets[0]
+        sets = [part.in_frame_of(first) for part in sets]
         for other in sets[1:]:
             if other.channels.shape[1:] != first.channels.shape[1:]:
                 raise InputError(
@@ -175,11 +228,12 @@ class ChannelSet:
                     f"those of {first.source}, of shape {first.channels.shape[1:]}."
                 )
         located = any(part.positions is not None for part in sets)
-        positions = [part.in_frame_of(first).require_positions() for part in sets if located]
         return replace(
             first,
+            **{name: _agreed(sets, name) for name in DESCRIPTION},
+            **_joined_routes(sets),
             channels=np.concatenate([part.channels for part in sets]),
-            positions=np.concatenate(positions) if located else None,
+            positions=np.concatenate([p.require_positions() for p in sets]) if located else None,
             synthetic=np.concatenate([part.synthetic for part in sets]),
         )
 
@@ -197,18 +251,24 @@ class ChannelSet:
 
         save_all({Path(path): self}, Form(domain, normalise))
 
-    def _with_checked_rows(
-        self, channels: np.ndarray, positions: np.ndarray | None, synthetic: np.ndarray
-    ) -> "ChannelSet":
-        """This description with rows taken from valid sets, which need no second scan for NaN."""
+    def _with_checked_rows(self, *rows: Any, **named: Any) -> "ChannelSet":
+        """This description with `ROWS` from valid sets, which need no second scan for NaN."""
         part = object.__new__(ChannelSet)
-        vars(part).update(
-            {name: getattr(self, name) for name in (*DESCRIPTION, "source")},
-            channels=channels,
-            positions=positions,
-            synthetic=synthetic,
-        )
+        vars(part).update({name: getattr(self, name) for name in (*DESCRIPTION, "source")})
+        vars(part).update(zip(ROWS, rows, strict=False), **named)
         return part
+
+    def _possible_sides(self, stated: str | None) -> list[str]:
+        """The axes on which the tables of ports allow the base station to be."""
+        if stated is not None:
+            check_choice("base-station side", stated, ("tx", "rx"))
+        tables, (rx, tx) = (self.bs_ports, self.ue_ports), self.channels.shape[1:3]
+        return [
+            side
+            for side, counts in (("tx", (tx, rx)), ("rx", (rx, tx)))
+            if stated in (None, side)
+            and all(t is None or len(t) == n for t, n in zip(tables, counts, strict=True))
+        ]
 
     @cached_property
     def _checked_positions(self) -> np.ndarray:
@@ -219,3 +279,45 @@ class ChannelSet:
                 "they are degrees, load them with --position-units latlon (or lonlat)."
             )
         return self.positions
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, PortTable):
+        return {name: _plain(part) for name, part in vars(value).items()}
+    return np.asarray(value).tolist()
+
+
+def _agreed(sets: Sequence[ChannelSet], name: str) -> Any:
+    """The value of `name` in the sets that state one."""
+    stating = [part for part in sets if getattr(part, name) is not None]
+    for other in stating[1:]:
+        values = getattr(stating[0], name), getattr(other, name)
+        if name == "bs_position":
+            same = np.allclose(*values, rtol=0, atol=0.1)
+        elif name.endswith("_hz"):
+            same = np.allclose(*values, rtol=1e-6, atol=0)
+        else:
+            same = _plain(values[0]) == _plain(values[1])
+        if not same:
+            raise InputError(
+                f"{other.source} can't join {stating[0].source}: they differ in {name} "
+                f"({_plain(values[1])!s:.50} and {_plain(values[0])!s:.50}). A set holds one base "
+                "station, with one array and band."
+            )
+    return getattr(stating[0], name) if stating else None
+
+
+def _joined_routes(sets: Sequence[ChannelSet]) -> dict[str, Any]:
+    times = np.concatenate([np.zeros(len(p)) if p.time_s is None else p.time_s for p in sets])
+    timed = [part.time_s is not None for part in sets]
+    if all(part.route is None for part in sets):
+        return {"time_s": times if all(timed) else None}
+    routes = [np.arange(len(part)) if part.route is None else part.route for part in sets]
+    # Parts of one set keep their numbers. Sets that each count from the start meet in a snapshot.
+    snapshots = np.unique(np.concatenate(routes) + 1j * times)
+    if len(snapshots) < len(times) or any(part.route is None for part in sets):
+        routes, free = [route for route in routes if len(route)], -(2**53)
+        for index, route in enumerate(routes):
+            routes[index] = route + max(0, free - route.min())
+            free = routes[index].max() + 1
+    return {"route": np.concatenate(routes), "time_s": times if any(timed) else None}

@@ -43,6 +43,25 @@ def load(path: PathLike, **options: Any) -> ChannelSet:
     return data
 
 
+def as_channel_set(value: Any, name: str = "The channels") -> ChannelSet:
+    """A `ChannelSet`, the one in a file, or a list of either joined into one."""
+    if isinstance(value, ChannelSet):
+        return value
+    if isinstance(value, str | os.PathLike):
+        return load(value)
+    listed = value if isinstance(value, list | tuple) else []
+    if listed and all(isinstance(part, ChannelSet | str | os.PathLike) for part in listed):
+        return ChannelSet.concatenate([as_channel_set(part) for part in listed])
+    raise InputError(
+        f"{name} must be a file's path, a ChannelSet or a list of them, not {type(value).__name__}."
+        " Wrap arrays as chanforge.ChannelSet(channels, positions)."
+    )
+
+
+def is_table(path: PathLike) -> bool:
+    return not Path(path).is_dir() and file_kind(Path(path)) == "text"
+
+
 def load_with_notes(path: PathLike, **options: Any) -> tuple[ChannelSet, list[str]]:
     """As `load`, and how the file was read."""
     data, contents = _read(Path(path), Reading.from_keywords(options))
@@ -184,4 +203,4 @@ def _valid_rows(channels: np.ndarray, fields: dict[str, Any], path: Path) -> dic
         "channels": channels[: len(kept)],
         "positions": None if positions is None else fields["positions"][valid],
         "synthetic": validation.as_flags(fields.get("synthetic"), len(valid))[valid],
-    }
+    } | {name: fields[name][valid] for name in ("route", "time_s") if name in fields}

@@ -10,10 +10,12 @@ import numpy as np
 
 from chanforge.checks import check_choice
 from chanforge.dataset import domains
+from chanforge.dataset.ports import as_port_table
 from chanforge.errors import InputError
 from chanforge.formats.blocks import Arrays, Blocks, Pending
 from chanforge.formats.containers import WRITTEN_SUFFIXES, shard_index, write_variables
 from chanforge.formats.copying import slabs
+from chanforge.formats.ports import port_arrays
 from chanforge.formats.shards import Index
 from chanforge.storage.atomic import PathLike, atomic_path, check_output, check_room
 
@@ -28,8 +30,7 @@ class Storable(Protocol):
     def channels(self) -> np.ndarray: ...
     @property
     def positions(self) -> np.ndarray | None: ...
-    @property
-    def synthetic(self) -> np.ndarray: ...
+    def rows(self) -> dict[str, np.ndarray]: ...
     def __len__(self) -> int: ...
     def __getitem__(self, rows: Any) -> Any: ...
     def description(self) -> dict[str, Any]: ...
@@ -96,13 +97,19 @@ class Output:
         described = self.layout.description()
         shapes = tuple(described["rx_shape"]), tuple(described["tx_shape"])
         arrays = domains.encode(part.channels, shapes, self.form.domain, self.form.normalise)
+        arrays |= {name: values for name, values in part.rows().items() if name != "channels"}
         if part.positions is not None:
             arrays["positions"] = part.as_coordinates(part.positions)
-        return arrays | {"synthetic": part.synthetic}
+        return arrays
 
     def _shared(self) -> dict[str, np.ndarray]:
         """The variables that hold for all users."""
-        arrays = {k: np.array(v) for k, v in self.layout.description().items() if v is not None}
+        stated = {k: v for k, v in self.layout.description().items() if v is not None}
+        for name in sorted(stated.keys() & {"bs_ports", "ue_ports"}):
+            stated |= port_arrays(name, as_port_table(stated.pop(name)))
+        if "bs_side" in stated:
+            stated["bs_receives"] = stated.pop("bs_side") == "rx"
+        arrays = {name: np.array(value) for name, value in stated.items()}
         if "bs_position" in arrays:
             arrays["bs_position"] = self.layout.as_coordinates(arrays["bs_position"][None])[0]
         return arrays

@@ -6,12 +6,14 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, Complex, Float
+from jaxtyping import Bool, Complex, Float, Int
 
 from chanforge.errors import InputError
 from chanforge.formats.copying import slabs
 
 _BLOCK_VALUES = 2**17
+# Beyond the moon, and where a double still holds a small part of any wavelength.
+_MAX_METRES = 1e9
 
 
 def row_blocks(values: np.ndarray) -> Iterator[slice]:
@@ -20,7 +22,7 @@ def row_blocks(values: np.ndarray) -> Iterator[slice]:
 
 
 def as_channels(values: Any) -> Complex[np.ndarray, "users rx tx *subcarriers"]:
-    channels = _numeric(values, "channels")
+    channels = numeric(values, "channels")
     if channels.ndim not in (3, 4) or 0 in channels.shape[1:]:
         raise InputError(
             f"the channels have shape {channels.shape}. "
@@ -45,7 +47,7 @@ def narrowed(convert: Callable[[], np.ndarray]) -> np.ndarray:
 def as_positions(values: Any, users: int) -> Float[np.ndarray, "users 3"] | None:
     if values is None:
         return None
-    positions = _numeric(values, "positions", "iuf")
+    positions = numeric(values, "positions", "iuf")
     if positions.ndim != 2 or positions.shape[1] not in (2, 3):
         raise InputError(
             f"the positions have shape {positions.shape}. Give (users, 3) or (users, 2)."
@@ -57,7 +59,15 @@ def as_positions(values: Any, users: int) -> Float[np.ndarray, "users 3"] | None
         )
     if positions.shape[1] == 2:
         positions = np.column_stack([positions, np.zeros(users)])
-    return np.ascontiguousarray(positions, np.float64)
+    positions = np.ascontiguousarray(positions, np.float64)
+    check_distances(positions, "positions")
+    return positions
+
+
+def check_distances(metres: np.ndarray, name: str) -> None:
+    far = np.abs(metres).max(initial=0, where=np.isfinite(metres))
+    if far > _MAX_METRES:
+        raise InputError(f"{name}: {far:.3g} is no coordinate in metres. The limit is 1e9.")
 
 
 def finite_rows(values: np.ndarray) -> Bool[np.ndarray, " users"]:
@@ -92,7 +102,7 @@ def parse_array_shape(shape: Any, side: str) -> tuple[int, ...]:
     if isinstance(shape, str):
         sizes = [float(n) if n.isdecimal() else 0 for n in re.split(r"\s*[xX×,]\s*", shape.strip())]
     else:
-        sizes = _numeric(shape, f"{side}_shape", "iuf").ravel().tolist()
+        sizes = numeric(shape, f"{side}_shape", "iuf").ravel().tolist()
     if len(sizes) > 2 or not all(size >= 1 and size % 1 == 0 for size in sizes):
         raise InputError(
             f"{shape!r} is not the shape of an array. Give the number of antennas, or rows and "
@@ -114,7 +124,7 @@ def as_array_shape(shape: Any, side: str, antennas: int) -> tuple[int, ...]:
 def as_vector(values: Any, name: str, length: int) -> Float[np.ndarray, " length"] | None:
     if values is None:
         return None
-    vector = _numeric(values, name, "iuf").astype(np.float64).ravel()
+    vector = numeric(values, name, "iuf").astype(np.float64).ravel()
     if len(vector) != length or not np.isfinite(vector).all():
         shown = np.array2string(vector, threshold=6)
         raise InputError(f"{name} is {shown}. It must hold {length} finite number(s).")
@@ -143,9 +153,12 @@ def as_station(values: Any, name: str, positions: Any) -> Float[np.ndarray, "3"]
     flat = np.shape(positions)[1:] == (2,)
     if isinstance(values, str):
         values = parse_numbers(values, name, "0,0" if flat and values.count(",") == 1 else "0,0,25")
-    if flat and values is not None and _numeric(values, name).size == 2:
+    if flat and values is not None and numeric(values, name).size == 2:
         values = np.append(values, 0)
-    return as_vector(values, name, 3)
+    station = as_vector(values, name, 3)
+    if station is not None:
+        check_distances(station, name)
+    return station
 
 
 def as_frequency(value: Any) -> float | None:
@@ -160,13 +173,26 @@ def as_offsets(values: Any, channels: np.ndarray) -> Float[np.ndarray, " subcarr
 
 
 def as_flags(values: Any, users: int) -> Bool[np.ndarray, " users"]:
-    flags = _numeric(False if values is None else values, "synthetic", "biuf").astype(bool)
+    flags = numeric(False if values is None else values, "synthetic", "biuf").astype(bool)
     if flags.ndim and flags.size != users:
         raise InputError(
             f"`synthetic` has {flags.size:,} flags for {users:,} channels. "
             "Select the same rows of both, or leave it out."
         )
     return flags.ravel() if flags.ndim else np.full(users, flags)
+
+
+def as_route(values: Any, users: int) -> Int[np.ndarray, " users"] | None:
+    numbers = as_vector(values, "route", users)
+    if numbers is not None and ((numbers % 1).any() or (np.abs(numbers) > 2**53).any()):
+        raise InputError("`route` must hold a whole number for each row.")
+    return None if numbers is None else numbers.astype(np.int64)
+
+
+def rows_by_route(route: np.ndarray, time_s: np.ndarray | None) -> list[np.ndarray]:
+    """The rows of each route, in order of route number and then of time."""
+    order = np.lexsort((route,) if time_s is None else (time_s, route))
+    return np.split(order, np.flatnonzero(np.diff(route[order])) + 1) if len(route) else []
 
 
 def as_utm_zone(value: Any) -> int | None:
@@ -176,7 +202,7 @@ def as_utm_zone(value: Any) -> int | None:
     return None if code is None else int(code[0])
 
 
-def _numeric(values: Any, name: str, kinds: str = "iufc") -> np.ndarray:
+def numeric(values: Any, name: str, kinds: str = "iufc") -> np.ndarray:
     try:
         array = np.asarray(values)
     except (ValueError, TypeError, RuntimeError) as error:

@@ -69,7 +69,10 @@ def write_variables(path: Path, suffix: str, arrays: Arrays, blocks: Blocks = ()
     suffix = suffix.lower()
     if suffix == ".mat":
         arrays = {name: _for_matlab(array) for name, array in arrays.items()}
-        blocks = ({k: v if v.ndim > 1 else v[:, None] for k, v in b.items()} for b in blocks)
+        blocks = (
+            {k: _for_matlab(v if v.ndim > 1 else v[:, None]) for k, v in b.items()}  # type: ignore[misc]
+            for b in blocks
+        )
     if suffix == ".npz":
         npy.write_npz(path, arrays, blocks)
     elif suffix == ".mat" and max(a.nbytes for a in arrays.values()) <= matlab.MAX_V5_BYTES:
@@ -83,7 +86,8 @@ def write_variables(path: Path, suffix: str, arrays: Arrays, blocks: Blocks = ()
 def _for_matlab(array: np.ndarray | Pending) -> np.ndarray | Pending:
     """A row for each user, and doubles for counts: MATLAB's integers round what they touch."""
     if isinstance(array, Pending):
-        return array if len(array.shape) > 1 else Pending((*array.shape, 1), array.dtype)
+        dtype = np.dtype(float) if array.dtype.kind == "i" else array.dtype
+        return Pending(array.shape if len(array.shape) > 1 else (*array.shape, 1), dtype)
     return np.atleast_2d(array).astype(float) if array.dtype.kind == "i" else np.atleast_2d(array)
 
 

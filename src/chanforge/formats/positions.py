@@ -11,10 +11,11 @@ from jaxtyping import Float
 from chanforge.errors import InputError
 from chanforge.formats.naming import has_word, listing, named, words
 from chanforge.formats.tables import Table, read_table
+from chanforge.formats.units import metres_in
 from chanforge.formats.variables import Variable
 from chanforge.storage.atomic import PathLike
 
-_COLUMNS = {
+COLUMNS = {
     "x": "x|posx|xpos|east|easting",
     "y": "y|posy|ypos|north|northing",
     "z": "z|posz|zpos",
@@ -22,8 +23,7 @@ _COLUMNS = {
     "longitude": "lon|lng|long|longitude",
 }
 # In order of trust: "elevation" and "h" may be other things where a better name is present.
-_HEIGHTS = (_COLUMNS["z"], "height|alt|altitude|up", "ele|elev|elevation|h")
-_UNITS = {"m|metres?|meters?": 1.0, "km": 1e3, "cm": 1e-2, "mm": 1e-3, "ft|feet": 0.3048}
+_HEIGHTS = (COLUMNS["z"], "height|alt|altitude|up", "ele|elev|elevation|h")
 _OWN_NAMES = ("positions", "rx_positions")
 _PLACE = r"pos\w*|loc\w*|coord\w*|xyz?|latlon\w*|lonlat\w*"
 _STATION = "bs|gnb|enb|ap|base|station"
@@ -48,7 +48,10 @@ class Positions:
 
 def from_table(path: PathLike, name: str | None = None) -> Positions:
     """The positions in a table, from the columns that `name` lists as "X,Y,Z" if it is given."""
-    table = read_table(path, _COLUMNS.values())
+    return table_positions(read_table(path, COLUMNS.values()), name)
+
+
+def table_positions(table: Table, name: str | None = None) -> Positions:
     if name:
         return _from_columns(table, _listed_columns(table, name))
     downlink = _from_names(table, _ENDS[0])
@@ -57,7 +60,7 @@ def from_table(path: PathLike, name: str | None = None) -> Positions:
     if uplink and _moves(uplink.values):
         if downlink and _moves(downlink.values):
             raise InputError(
-                f"{path}: the positions could be {downlink.origin} or {uplink.origin}. "
+                f"{table.path}: the positions could be {downlink.origin} or {uplink.origin}. "
                 "Choose with --positions-name X,Y,Z."
             )
         return uplink
@@ -121,7 +124,7 @@ def _from_names(table: Table, station: str) -> Positions | None:
         return table.find(pattern, unless=f"{station}|{_STATION}|{_OTHER}|{unless}")
 
     for roles in (("x", "y"), ("latitude", "longitude")):
-        columns = [find(_COLUMNS[role]) for role in roles]
+        columns = [find(COLUMNS[role]) for role in roles]
         if None not in columns:
             heights = (find(pattern, "deg|degrees|rad") for pattern in _HEIGHTS)
             height = next((c for c in heights if c is not None and c not in columns), None)
@@ -132,13 +135,13 @@ def _from_names(table: Table, station: str) -> Positions | None:
 def _from_columns(table: Table, columns: list[int]) -> Positions:
     names = [(table.names or [])[column] for column in columns]
     values = table.numbers(columns)
-    orders = {"latlon": _COLUMNS["latitude"], "lonlat": _COLUMNS["longitude"]}
-    planar = has_word(names[0], _COLUMNS["x"])
+    orders = {"latlon": COLUMNS["latitude"], "lonlat": COLUMNS["longitude"]}
+    planar = has_word(names[0], COLUMNS["x"])
     units = next(
         (u for u, first in orders.items() if has_word(names[0], first) and not planar), None
     )
     for index, name in enumerate(names):
-        scale = next((s for unit, s in _UNITS.items() if has_word(name, unit)), None)
+        scale = metres_in(name)
         if scale is not None and (units not in orders or index == 2):
             values[:, index] *= scale
             units = units or ("metres" if index < 2 else None)
@@ -230,7 +233,7 @@ def _vectors(variables: list[Variable]) -> list[list[Variable]]:
 
     heights = find("|".join(_HEIGHTS[:2]))
     for roles in (("x", "y"), ("latitude", "longitude")):
-        first, second = (find(_COLUMNS[role]) for role in roles)
+        first, second = (find(COLUMNS[role]) for role in roles)
         if first and second:
             return [list(c) for c in product(first, second, *([heights] if heights else []))]
     return []

@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from chanforge.errors import InputError
 from chanforge.formats.cells import decimal_mark, is_missing, is_number, plain, to_number
@@ -52,6 +52,30 @@ class Table:
     def cells(self, column: int) -> list[str]:
         return [row[column].strip() if column < len(row) else "" for _, row in self._rows]
 
+    def name(self, column: int) -> str:
+        return self.names[column] if self.names else ""
+
+    def matching(self, pattern: str) -> list[int]:
+        """The columns that have a word matching `pattern` in their names."""
+        return [column for column in range(self.width) if has_word(self.name(column), pattern)]
+
+    def order_by(self, columns: Sequence[int]) -> Int[np.ndarray, " rows"]:
+        """The rows in the order of the first of `columns` that counts them, as 2, 1 or a2, a1."""
+        for column in columns:
+            found = [re.fullmatch(r"(\D*)(\d{1,18})([.,]0+)?", cell) for cell in self.cells(column)]
+            numbers = np.array([int(match[2]) for match in found if match])
+            alike = all(found) and len({match[1] for match in found if match}) == 1
+            if alike and (np.diff(np.sort(numbers)) == 1).all():
+                return np.argsort(numbers)
+        return np.arange(len(self))
+
+    def complete(self, columns: Sequence[int], what: str) -> Float[np.ndarray, "rows columns"]:
+        """As `numbers`, where no cell may be missing."""
+        values = self.numbers(columns)
+        for row in np.flatnonzero(~np.isfinite(values).all(1))[:1]:
+            raise InputError(f"{self.at(int(row))}: {what} is missing. Fill it in.")
+        return values
+
     def is_empty(self, column: int) -> bool:
         return self._clean_values is None and not any(self.cells(column))
 
@@ -61,10 +85,10 @@ class Table:
             return columns
         values = self.numbers(columns)
         start = values[0, 0]
-        if start % 1 or (np.diff(values[:, 0]) != 1).any():
+        if len(columns) == 4 and values[:, 0].min() in (0, 1):
+            return columns[1:] if (np.diff(np.sort(values[:, 0])) == 1).all() else columns
+        if len(columns) == 4 or start % 1 or (np.diff(values[:, 0]) != 1).any():
             return columns
-        if len(columns) == 4:
-            return columns[1:] if start in (0, 1) else columns
         # Points a metre apart on a line count up too, but then little else changes.
         changing = (values[:, 1:] != values[0, 1:]).any(0).sum()
         if changing == 2 and len(values) > 2:
