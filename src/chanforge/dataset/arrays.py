@@ -91,7 +91,7 @@ def read_fields(variables: Sequence[Variable]) -> dict[str, Any]:
 
 def own_positions(
     variables: Sequence[Variable],
-    fields: dict[str, np.ndarray],
+    fields: dict[str, Any],
     name: str | None,
     counts: Sequence[int] = (),
 ) -> Positions | None:
