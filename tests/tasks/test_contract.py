@@ -66,6 +66,19 @@ def test_sets_without_paths_are_refused(task, rays):
             train_task(task, *sets)
 
 
+@every_task
+def test_fine_tuning_starts_from_the_model_and_leaves_it_alone(task, rays, tmp_path):
+    test, headline = rays(20, seed=1), HEADLINES[task]
+    model, figures = train_task(task, rays(20), test, steps=2)
+    model.save(path := tmp_path / "model.safetensors")
+    tuned = train_task(task, rays(20, seed=2), test, model=model, steps=2).figures
+    assert model.score(test) == figures
+    assert train_task(task, rays(20, seed=2), test, model=path, steps=2).figures == tuned
+    assert tuned[headline] != train_task(task, rays(20, seed=2), test, steps=2).figures[headline]
+    with pytest.raises(InputError, match=r"Fine-tuning .* has no setting 'bs_side'"):
+        model.fine_tune(rays(20), bs_side="rx")
+
+
 def test_testing_on_generated_users_is_pointed_out(rays, caplog):
     test = replace(rays(20, seed=1), synthetic=np.arange(20) < 5)
     train_task("beam-prediction", rays(20), test, steps=1)
@@ -104,7 +117,7 @@ def test_the_command_trains_saves_and_scores_again(task, files, cli):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("compression", "Give either"),
+        ("compression", "Give channels to train on"),
         ("compression --model m --ratio 4", "--ratio applies to training"),
         ("compression --train test.npz", "overlaps"),
         ("compression --train train.npz --out test.npz", "would replace an input"),

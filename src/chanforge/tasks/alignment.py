@@ -2,7 +2,6 @@
 
 import logging
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,18 +9,17 @@ import torch
 from jaxtyping import Complex, Float
 from torch import Tensor
 
-from chanforge.checks import check_choice
 from chanforge.errors import InputError
 from chanforge.metrics.users import Users
 from chanforge.networks.magnitudes import power
-from chanforge.tasks.checks import keep_bounded
 from chanforge.tasks.engine import Engine, beam_gains, reference_gains, with_noise
+from chanforge.tasks.exporting import OnnxGraph
 from chanforge.tasks.model import Figures, TaskModel, decibels, draw_rows
-from chanforge.training.loop import TrainingSettings, train
+from chanforge.tasks.settings import AlignmentSettings
+from chanforge.training.loop import TrainingSettings
 
 logger = logging.getLogger(__name__)
 
-THERMAL_NOISE_DBM_HZ = -174.0
 # For each kind of features, the batch and the schedule. Those of "linear" are the published ones.
 RECIPES: dict[str, tuple[int, dict[str, Any]]] = {
     "scale-free": (400, {"learning_rate": 3e-2}),
@@ -31,58 +29,6 @@ RECIPES: dict[str, tuple[int, dict[str, Any]]] = {
 _PLAUSIBLE_SNR_DB = (-50.0, 70.0)
 # Channel entries scored at a time: the exhaustive search holds 16 beam pairs for each.
 _SCORED_ENTRIES = 2**17
-
-
-@dataclass(frozen=True)
-class AlignmentSettings:
-    """The link's defaults are the paper's: 35 dBm against noise of -81 dBm.
-
-    Attributes:
-        probes: beam pairs measured for each user.
-        features: "linear" powers as published, or "scale-free": the root of each one's share.
-        spreading_gain: how many times weaker the noise is on a probe than on data.
-        initial_access: the share of the loss that goes to users whom no probe reaches with
-            `access_snr_db`. The engine's authors use it; the paper sets it to 0.
-    """
-
-    probes: int = 16
-    features: str = "scale-free"
-    tx_power_dbm: float = 35.0
-    bandwidth_hz: float = 100e6
-    noise_figure_db: float = 13.0
-    spreading_gain: float = 16.0
-    initial_access: float = 0.0
-    access_snr_db: float = -5.0
-    steps: int = 6_000
-    bs_side: str | None = None
-
-    def __post_init__(self) -> None:
-        check_choice("kind of features", self.features, RECIPES)
-        keep_bounded(
-            self,
-            probes=(1, 4096),
-            tx_power_dbm=(-200.0, 200.0),
-            bandwidth_hz=(1.0, 1e12),
-            noise_figure_db=(0.0, 100.0),
-            spreading_gain=(1.0,),
-            initial_access=(0.0, 0.99),
-            access_snr_db=(-100.0, 100.0),
-            steps=(1,),
-        )
-        if self.probes == 1 and self.features == "scale-free":
-            raise InputError(
-                "Scale-free features compare the probes, so one alone says nothing. Give at least "
-                "2 probes, or --features linear."
-            )
-
-    @property
-    def noise_dbm(self) -> float:
-        return THERMAL_NOISE_DBM_HZ + 10 * math.log10(self.bandwidth_hz) + self.noise_figure_db
-
-    @property
-    def link_db(self) -> float:
-        """The SNR through a gain of one."""
-        return self.tx_power_dbm - self.noise_dbm
 
 
 class Aligner(TaskModel):
@@ -125,7 +71,8 @@ class Aligner(TaskModel):
         channels = self._scaled(users)
         entries = power(channels).flatten(1)
         totals = entries.sum(1).clamp(min=1e-20)
-        self.network.unit.fill_(entries.max())
+        if not self._fine_tuning:
+            self.network.unit.fill_(entries.max())
         share = self.settings.initial_access
         batch_size, rates = RECIPES[self.settings.features]
 
@@ -142,7 +89,11 @@ class Aligner(TaskModel):
             return -utility
 
         schedule = TrainingSettings(self.settings.steps, amsgrad=True, replayable=True, **rates)
-        train(self.network, batch_loss, schedule, seed, "Training the engine")
+        self._descend(batch_loss, schedule, seed)
+
+    def _graphs(self) -> list[OnnxGraph]:
+        inputs = {"powers": (self.settings.probes,)}
+        return [OnnxGraph(self.network.beam_parts, inputs, ("user_beam", "bs_beam"))]
 
     def _score(self, users: Users, random: torch.Generator) -> Figures:
         self._check_units(users)

@@ -1,36 +1,17 @@
 """Checks of what users pass to the tasks, made before any long work."""
 
-import math
-from typing import Any
-
 import numpy as np
 from jaxtyping import Float
 from scipy.spatial import KDTree
 
-from chanforge.checks import real_number, whole_number
 from chanforge.dataset.channel_set import ChannelSet
 from chanforge.errors import InputError
 from chanforge.metrics.comparison import require_same_layout
 from chanforge.metrics.users import Users
+from chanforge.tasks.settings import keep_bounded as keep_bounded
 
 # Far above the rounding of a file conversion, far below what tells two users apart.
 _SAME_CHANNEL = 1e-5
-
-
-def keep_bounded(settings: Any, **bounds: tuple[Any, ...]) -> None:
-    """Check the named fields of frozen `settings` that aren't None, and make them plain numbers.
-
-    Bounds are (least,) or (least, most). Where `least` is an int, the field must be whole.
-    """
-    for name, (least, *rest) in bounds.items():
-        value, most = getattr(settings, name), rest[0] if rest else math.inf
-        if value is None:
-            continue
-        if isinstance(least, int):
-            value = whole_number(name, value, least, most)
-        else:
-            value = real_number(name, value, least, most, "[]" if rest else "[)")
-        object.__setattr__(settings, name, value)
 
 
 def require_same_arrays(first: ChannelSet, second: ChannelSet) -> None:

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,11 +14,13 @@ from torch import Tensor
 from chanforge.dataset.channel_set import ChannelSet
 from chanforge.errors import InputError
 from chanforge.metrics.users import Users, View
-from chanforge.tasks.checks import keep_bounded
 from chanforge.tasks.crnet import CRNet
+from chanforge.tasks.exporting import OnnxGraph
 from chanforge.tasks.images import NEGLIGIBLE, Imaging, best_first_tap, enough_taps, window
 from chanforge.tasks.model import Figures, TaskModel, decibels, draw_rows
-from chanforge.training.loop import TrainingSettings, train
+from chanforge.tasks.real_images import RealImaging
+from chanforge.tasks.settings import CompressionSettings
+from chanforge.training.loop import TrainingSettings
 
 logger = logging.getLogger(__name__)
 
@@ -32,47 +34,6 @@ VALIDATION_SHARE = 0.1
 _BATCH_ENTRIES, _SETTLING_ENTRIES = 25_600, 2**20
 
 
-@dataclass(frozen=True)
-class CompressionSettings:
-    """
-    Attributes:
-        ratio: real numbers in a channel for each one in its code word.
-        taps, first_tap: how many delay taps in a row are kept of a wideband channel, and the
-            earliest, counted from zero delay. By default, the fewest that hold 99% of the power.
-        bits: for each number of the code word. By default they aren't quantised.
-        runs: train this often, and keep the run that does best on a tenth of the training set.
-        random_phase: turn each training channel by a fresh common phase whenever it is drawn.
-        steps, batch: by default, 8,000 of 200, and fewer for large channels.
-        learning_rate: at its peak. By default the published one, times the root of how many times
-            shorter the run is than the paper's.
-    """
-
-    ratio: int | float = 8.0
-    taps: int | None = None
-    first_tap: int | None = None
-    bits: int | None = None
-    runs: int = 1
-    random_phase: bool = False
-    steps: int | None = None
-    batch: int | None = None
-    learning_rate: float | None = None
-    bs_side: str | None = None
-
-    def __post_init__(self) -> None:
-        keep_bounded(
-            self,
-            ratio=(1.0,),
-            taps=(1,),
-            first_tap=(-(2**20), 2**20),
-            bits=(1, 16),
-            runs=(1, 100),
-            steps=(1,),
-            batch=(2, 2**14),
-            learning_rate=(1e-4, 1.0),
-        )
-        object.__setattr__(self, "random_phase", bool(self.random_phase))
-
-
 class Compressor(TaskModel):
     """CRNet on beamspace channels, each divided by its largest magnitude.
 
@@ -81,6 +42,7 @@ class Compressor(TaskModel):
 
     task = "compression"
     Settings = CompressionSettings
+    onnx_parts = ("encoder", "decoder")
 
     @property
     def imaging(self) -> Imaging:
@@ -153,9 +115,6 @@ class Compressor(TaskModel):
         return CRNet(*self.imaging.shape, self.code_length, self.settings.bits)
 
     def _train(self, users: Users, seed: int) -> None:
-        # Freeing one large block makes glibc keep the memory of each step for the next, and
-        # not fault it in again: a fifth of the time.
-        np.empty(31 * 2**20, np.uint8)
         users = users[np.random.default_rng(seed).permutation(len(users))]
         runs = self.settings.runs
         held = math.ceil(VALIDATION_SHARE * len(users)) if runs > 1 else 0
@@ -163,7 +122,8 @@ class Compressor(TaskModel):
         networks, errors = [], []
         for run in range(runs):
             run_seed = int(np.random.default_rng([seed, run]).integers(2**32))
-            self._start_afresh(run_seed)
+            if not self._fine_tuning:
+                self._start_afresh(run_seed)
             self._train_once(images, run_seed)
             networks.append(self.network)
             if held:
@@ -186,9 +146,27 @@ class Compressor(TaskModel):
         schedule = TrainingSettings(
             self.settings.steps, self.settings.learning_rate, final_rate=5e-5, replayable=True
         )
-        train(self.network, batch_loss, schedule, seed, "Training CRNet")
+        self._descend(batch_loss, schedule, seed)
         count = min(_SETTLING_ENTRIES // images[0].numel() + 1, 4 * len(images))
         self.network.settle(draw(count, self._random(seed)))
+
+    def _fine_tuning_defaults(self) -> dict[str, Any]:
+        return super()._fine_tuning_defaults() | {"runs": 1}
+
+    def _graphs(self) -> list[OnnxGraph]:
+        images = RealImaging(self.imaging)
+        code_type = torch.float32 if self.settings.bits is None else torch.int32
+
+        def encode(channels: Tensor) -> Tensor:
+            return self.network.encode(images.planes(channels) / 2 + 0.5).to(code_type)
+
+        def decode(codes: Tensor) -> Tensor:
+            return images.channels(2 * self.network.decode(codes.float()) - 1)
+
+        return [
+            OnnxGraph(encode, {"channels": (*self.imaging.channel_shape, 2)}, ("codes",)),
+            OnnxGraph(decode, {"codes": (self.code_length,)}, ("rebuilt",), code_type),
+        ]
 
     def _score(self, users: Users, random: torch.Generator) -> Figures:
         errors, similarities = self._errors(users)

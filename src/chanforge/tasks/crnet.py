@@ -22,6 +22,10 @@ def convolve(
     """`conv2d` with same padding, by whichever route is quickest for the shapes."""
     inputs, rows, columns, batch = images.shape
     outputs, _, height, width = kernel.shape
+    if torch.compiler.is_exporting():
+        # The other routes fix the size of the batch.
+        usual = functional.conv2d(images.permute(3, 0, 1, 2), kernel, padding="same")
+        return usual.permute(1, 2, 3, 0)
     if height == width == 1:
         result = kernel.flatten(1) @ images.flatten(1)
     elif height == 1 and inputs * rows > _VECTOR_WIDTH:
@@ -61,7 +65,7 @@ class BatchNorm(nn.Module):
         self.register_buffer("variance", torch.ones(planes))
 
     def forward(self, images: Tensor) -> Tensor:
-        flat = images.reshape(1, len(images), -1)
+        flat = images.flatten(1)[None]
         if self.training:
             # The same arithmetic as `batch_norm` here, in half the time.
             flat = functional.group_norm(flat, len(images), self.weight, self.bias)

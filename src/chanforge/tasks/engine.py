@@ -28,7 +28,7 @@ class Engine(nn.Module):
 
     def probing_beams(self) -> list[Tensor]:
         """The user's beams and the base station's, each (probes, antennas)."""
-        return [_unit_modulus(parts) for parts in self.probes]
+        return [torch.view_as_complex(_unit_modulus(parts)) for parts in self.probes]
 
     def probe(self, channels: Complex[Tensor, "users user bs"]) -> Complex[Tensor, "users probes"]:
         """What each probing pair delivers, without noise."""
@@ -37,11 +37,15 @@ class Engine(nn.Module):
 
     def forward(self, powers: Float[Tensor, "users probes"]) -> list[Tensor]:
         """The user's beam and the base station's, from the powers measured on the probes."""
+        return [torch.view_as_complex(beams) for beams in self.beam_parts(powers)]
+
+    def beam_parts(self, powers: Float[Tensor, "users probes"]) -> list[Tensor]:
+        """The same beams, each (users, antennas, 2)."""
         if self.scale_free:
             # The root has no slope at zero.
             features = (powers / powers.sum(1, keepdim=True).clamp(min=1e-30) + 1e-12).sqrt()
         else:
-            features = powers / self.unit
+            features = powers / self.unit.float()
         return [_unit_modulus(synthesise(features)) for synthesise in self.synthesisers]
 
 
@@ -89,8 +93,8 @@ def _synthesiser(probes: int, antennas: int) -> nn.Sequential:
     )
 
 
-def _unit_modulus(parts: Float[Tensor, "beams parts"]) -> Complex[Tensor, "beams antennas"]:
+def _unit_modulus(parts: Float[Tensor, "beams parts"]) -> Float[Tensor, "beams antennas 2"]:
     """Phase shifters' beams of unit norm, from their real parts followed by their imaginary."""
     real, imaginary = parts.chunk(2, 1)
     scale = ((real**2 + imaginary**2 + 1e-12) * real.shape[1]).rsqrt()
-    return torch.complex(real * scale, imaginary * scale)
+    return torch.stack([real * scale, imaginary * scale], 2)

@@ -1,8 +1,12 @@
-"""What the trained models of all tasks share: fitting, scoring and their files."""
+"""What the trained models of all tasks share: fitting, fine-tuning, scoring and their files."""
 
 import logging
+import math
 from abc import ABC, abstractmethod
-from dataclasses import fields
+from collections.abc import Collection
+from copy import deepcopy
+from dataclasses import fields, replace
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
@@ -18,14 +22,19 @@ from chanforge.metrics.users import Users, View
 from chanforge.storage.atomic import PathLike
 from chanforge.storage.model_file import State, read_model, write_model
 from chanforge.tasks.checks import require_no_overlap, require_same_arrays
+from chanforge.tasks.exporting import OnnxGraph, is_onnx, part_path, write_onnx
 from chanforge.training.devices import choose_device
 from chanforge.training.jobs import job
+from chanforge.training.learner import BatchLoss
+from chanforge.training.loop import TrainingSettings, train
 from chanforge.training.randomness import seeded_weights
 from chanforge.training.weights import export_weights, import_weights
 
 logger = logging.getLogger(__name__)
 
 Figures = dict[str, Any]
+# Of the steps and of the learning rate of the first training.
+FINE_TUNING_SHARE = 0.1
 
 
 class TaskModel(ABC):
@@ -38,12 +47,15 @@ class TaskModel(ABC):
 
     task: ClassVar[str]
     Settings: ClassVar[type]
+    # The ONNX graphs of a model that runs in several places, in the order that data passes them.
+    onnx_parts: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, settings: Any, layout: ChannelSet, device: torch.device, seed: int) -> None:
         self.layout, self.device = layout, device
         self.view = View.of(layout, settings.bs_side)
         self.settings = self._completed(settings)
         self._start_afresh(seed)
+        self._fine_tuning = False
 
     def __repr__(self) -> str:
         shape = "×".join(map(str, self.layout.channels.shape[1:]))
@@ -64,28 +76,33 @@ class TaskModel(ABC):
         `held_out` is only checked, so that a test set that won't do is refused before training.
         """
         known = [setting.name for setting in fields(cls.Settings)]
-        if unknown := settings.keys() - known:
-            raise InputError(
-                f"The task {cls.task} has no setting {min(unknown)!r}. "
-                f"Its settings: {', '.join(known)}."
-            )
-        chosen = cls.Settings(**{name: v for name, v in settings.items() if v is not None})
+        chosen = cls.Settings(**_given(settings, known, f"The task {cls.task}"))
         seed, chosen = checked_seed(seed), cls._suited_to(train, chosen)
         layout = _layout(train.channels.shape[1:], train.description())
         model = cls(chosen, layout, choose_device(device), seed)
-        users = model._users(train, FEWEST_USERS)
-        if held_out is not None:
-            require_same_arrays(train, held_out)
-            require_no_overlap(users, model._users(held_out, 1))
-        generated = train.synthetic[users.rows].sum()
-        logger.info(
-            f"Training for {model.settings.steps:,} steps on the {len(users):,} users of "
-            f"{train.source} that have a path"
-            + (f", {generated:,} of them generated." if generated else ".")
-        )
-        with job(cls.task, model.settings, seed, train.channels, train.description()):
-            model._train(users, seed)
+        model._learn(train, held_out, seed)
         return model
+
+    def fine_tune(
+        self,
+        train: ChannelSet,
+        *,
+        held_out: ChannelSet | None = None,
+        seed: Any = 0,
+        **settings: Any,
+    ) -> Any:
+        """A copy of this model, trained further on `train`: by default, a tenth as long and fast.
+
+        Only those `settings` can be given that leave the network's shape alone.
+        """
+        tunable = getattr(self.Settings, "TUNABLE", ("steps",))
+        given = _given(settings, tunable, f"Fine-tuning a model for {self.task}")
+        require_same_arrays(self.layout, train)
+        tuned = deepcopy(self)
+        tuned.settings = replace(self.settings, **self._fine_tuning_defaults() | given)
+        tuned._fine_tuning = True
+        tuned._learn(train, held_out, checked_seed(seed))
+        return tuned
 
     def score(self, test: ChannelSet, *, seed: Any = 0) -> Figures:
         """The task's figures on the users of `test` that have a path. `seed` draws any noise."""
@@ -101,7 +118,10 @@ class TaskModel(ABC):
         return figures | {"steps": self.settings.steps, "test_users": len(users)}
 
     def save(self, path: PathLike) -> None:
-        """Write the model as one safetensors file."""
+        """Write the model as one safetensors file or, if `path` ends in .onnx, `export` it."""
+        if is_onnx(path):
+            self.export(path)
+            return
         settings = vars(self.settings)
         arrays = {k: v.view(np.float32) for k, v in settings.items() if isinstance(v, np.ndarray)}
         header = {
@@ -115,9 +135,30 @@ class TaskModel(ABC):
         )
         write_model(path, state)
 
+    def export(self, path: PathLike) -> list[Path]:
+        """Write the model as ONNX, for other programs to run, and return the files.
+
+        An encoder and a decoder also go to NAME.encoder.onnx and NAME.decoder.onnx.
+        """
+        on_cpu = deepcopy(self)
+        on_cpu.device = torch.device("cpu")
+        network = on_cpu.network.cpu()
+        graphs = dict(zip(self.onnx_parts or ("model",), on_cpu._graphs(), strict=True))
+        return write_onnx(path, network, graphs)
+
+    @classmethod
+    def files_at(cls, path: PathLike) -> list[Path]:
+        """What `save` writes when it is given `path`."""
+        return [Path(path), *(part_path(path, part) for part in cls.onnx_parts if is_onnx(path))]
+
     @classmethod
     def load(cls, path: PathLike, *, device: str | None = None) -> Any:
         """The model that `save` or `chanforge task ... --out` wrote to `path`."""
+        if is_onnx(path):
+            raise InputError(
+                f"{path}: ONNX is for other programs to run. To score or fine-tune a model, save "
+                "it as .safetensors; --model MODEL --out NAME.onnx exports it afterwards."
+            )
         state = read_model(path)
         if (task := state.settings.get("task")) != cls.task:
             kind = "not a task's model" if task is None else f"a model for {task}"
@@ -130,6 +171,29 @@ class TaskModel(ABC):
         model = cls(cls.Settings(**stored.settings, **arrays), layout, choose_device(device), 0)
         import_weights(model.network, state.part("network").arrays)
         return model
+
+    def _learn(self, train: ChannelSet, held_out: ChannelSet | None, seed: int) -> None:
+        users = self._users(train, FEWEST_USERS)
+        if held_out is not None:
+            require_same_arrays(train, held_out)
+            require_no_overlap(users, self._users(held_out, 1))
+        generated = train.synthetic[users.rows].sum()
+        logger.info(
+            f"{'Fine-tuning' if self._fine_tuning else 'Training'} for {self.settings.steps:,} "
+            f"steps on the {len(users):,} users of {train.source} that have a path"
+            + (f", {generated:,} of them generated." if generated else ".")
+        )
+        with job(self.task, self.settings, seed, train.channels, train.description()):
+            self._train(users, seed)
+
+    def _descend(self, batch_loss: BatchLoss, schedule: TrainingSettings, seed: int) -> None:
+        """Train `network` from its present weights, and more gently when fine-tuning."""
+        if self._fine_tuning:
+            schedule = replace(schedule, learning_rate=FINE_TUNING_SHARE * schedule.learning_rate)
+        train(self.network, batch_loss, schedule, seed, f"Training for {self.task}")
+
+    def _fine_tuning_defaults(self) -> dict[str, Any]:
+        return {"steps": math.ceil(FINE_TUNING_SHARE * self.settings.steps)}
 
     def _start_afresh(self, seed: int) -> None:
         with seeded_weights(seed):
@@ -191,6 +255,10 @@ class TaskModel(ABC):
     @abstractmethod
     def _score(self, users: Users, random: torch.Generator) -> Figures: ...
 
+    def _graphs(self) -> list[OnnxGraph]:
+        """The model for ONNX: one graph, or one for each of `onnx_parts`."""
+        raise NotImplementedError
+
 
 def draw_rows(count: int, batch: int, random: torch.Generator) -> Tensor:
     return torch.randint(count, (batch,), generator=random, device=random.device)
@@ -199,6 +267,14 @@ def draw_rows(count: int, batch: int, random: torch.Generator) -> Tensor:
 def decibels(powers: Any) -> Any:
     """10·log₁₀, finite even at zero."""
     return 10 * np.log10(np.maximum(powers, 1e-300, dtype=np.float64))
+
+
+def _given(settings: dict[str, Any], known: Collection[str], owner: str) -> dict[str, Any]:
+    if unknown := settings.keys() - known:
+        raise InputError(
+            f"{owner} has no setting {min(unknown)!r}. Its settings: {', '.join(known)}."
+        )
+    return {name: value for name, value in settings.items() if value is not None}
 
 
 def _layout(channel_shape: Any, description: dict[str, Any]) -> ChannelSet:

@@ -1,9 +1,11 @@
 """`chanforge.train_task`: train for a task on one set, and score on another."""
 
+from os import PathLike
 from typing import Any, NamedTuple
 
 from chanforge.checks import check_choice
 from chanforge.dataset.channel_set import ChannelSet
+from chanforge.errors import InputError
 from chanforge.tasks.alignment import Aligner
 from chanforge.tasks.beam_prediction import BeamPredictor
 from chanforge.tasks.compression import Compressor
@@ -28,6 +30,7 @@ def train_task(
     *,
     seed: Any = 0,
     device: str | None = None,
+    model: Any = None,
     **settings: Any,
 ) -> TaskResult:
     """Train on `train`, and score once on `test`, which has no say in the model.
@@ -36,8 +39,21 @@ def train_task(
         task: "compression", "alignment" or "beam-prediction".
         train, test: sets with the same arrays and no channel in common. Users with no path are
             left out of both.
+        model: a model of this task, or its file, to fine-tune instead of starting afresh.
         settings: the task's own (see docs/tasks.md). None stands for the default.
     """
     check_choice("task", task, TASKS)
-    model = TASKS[task].fit(train, held_out=test, seed=seed, device=device, **settings)
+    if model is None:
+        model = TASKS[task].fit(train, held_out=test, seed=seed, device=device, **settings)
+    else:
+        model = as_task_model(task, model, device)
+        model = model.fine_tune(train, held_out=test, seed=seed, **settings)
     return TaskResult(model, model.score(test, seed=seed))
+
+
+def as_task_model(task: str, model: Any, device: str | None = None) -> Any:
+    if isinstance(model, str | PathLike):
+        return TASKS[task].load(model, device=device)
+    if not isinstance(model, TASKS[task]):
+        raise InputError(f"The model must be one for {task}, or its file, not {model!r}.")
+    return model

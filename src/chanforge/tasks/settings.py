@@ -1,0 +1,115 @@
+"""Each task's settings, declared once for Python and the command line, and without torch."""
+
+import math
+from dataclasses import dataclass, field, fields
+from typing import Any, ClassVar
+
+from chanforge.checks import check_choice, real_number, whole_number
+from chanforge.errors import InputError
+
+THERMAL_NOISE_DBM_HZ = -174.0
+
+
+def setting(default: Any, text: str, metavar: str = "", *bounds: Any, **option: Any) -> Any:
+    """A field of `TaskSettings`, with the help of its option.
+
+    Args:
+        bounds: of a number: the least and, if there is one, the most. With an int for the least,
+            the number must be whole.
+        option: for other values, their `kind` on the command line if not `str`, and a function
+            `parse` that turns what was typed into the value.
+    """
+    described = {"text": text, "metavar": metavar, "bounds": bounds}
+    return field(default=default, metadata=described | option)
+
+
+def keep_bounded(settings: Any, **bounds: tuple[Any, ...]) -> None:
+    """Check the named fields of frozen `settings` that aren't None, and make them plain numbers."""
+    for name, (least, *rest) in bounds.items():
+        value, most = getattr(settings, name), rest[0] if rest else math.inf
+        if value is None:
+            continue
+        if isinstance(least, int):
+            value = whole_number(name, value, least, most)
+        else:
+            value = real_number(name, value, least, most, "[]" if rest else "[)")
+        object.__setattr__(settings, name, value)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class TaskSettings:
+    """What every task has. `TUNABLE` names the settings that fine-tuning may change."""
+
+    TUNABLE: ClassVar[tuple[str, ...]] = ("steps",)
+
+    steps: int | None = setting(
+        None, "Training steps. Default: a few minutes' worth at most.", "N", 1
+    )
+    bs_side: str | None = setting(
+        None, "The base station's side. Default: the one with more antennas.", "tx|rx"
+    )
+
+    def __post_init__(self) -> None:
+        bounds = {each.name: each.metadata.get("bounds") for each in fields(self)}
+        keep_bounded(self, **{name: ends for name, ends in bounds.items() if ends})
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompressionSettings(TaskSettings):
+    TUNABLE = ("steps", "random_phase", "batch", "learning_rate")
+
+    ratio: int | float = setting(8.0, "Real numbers in a channel for each in its code.", "R", 1.0)
+    taps: int | None = setting(
+        None, "Delay taps of a wide band to keep. Default: 99% of the power.", "N", 1
+    )
+    first_tap: int | None = setting(
+        None, "The earliest of them. Default: where the power is.", "TAP", -(2**20), 2**20
+    )
+    bits: int | None = setting(None, "Quantise each number of the code word.", "N", 1, 16)
+    runs: int = setting(1, "Keep the best of this many, by validation.", "K", 1, 100)
+    random_phase: bool = setting(False, "Give each drawn channel a fresh common phase.")
+    batch: int | None = setting(None, "Default: 200, or fewer of large channels.", "N", 2, 2**14)
+    learning_rate: float | None = setting(
+        None, "Published: 2e-3. Default: higher, the fewer the steps.", "RATE", 1e-4, 1.0
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "random_phase", bool(self.random_phase))
+
+
+@dataclass(frozen=True, kw_only=True)
+class AlignmentSettings(TaskSettings):
+    """The link's defaults are the paper's: 35 dBm against noise of -81 dBm."""
+
+    steps: int = setting(6_000, "Training steps.", "N", 1)
+    probes: int = setting(16, "Beam pairs measured.", "K", 1, 4096)
+    features: str = setting("scale-free", "linear is as published.", "scale-free|linear")
+    tx_power_dbm: float = setting(35.0, "The transmitted power.", "DBM", -200.0, 200.0)
+    bandwidth_hz: float = setting(100e6, "Of the noise.", "HZ", 1.0, 1e12)
+    noise_figure_db: float = setting(13.0, "Of the receiver.", "DB", 0.0, 100.0)
+    spreading_gain: float = setting(16.0, "How much weaker the noise is on a probe.", "G", 1.0)
+    initial_access: float = setting(
+        0.0, "The share of the loss for users whom no probe finds.", "SHARE", 0.0, 0.99
+    )
+    access_snr_db: float = setting(
+        -5.0, "The SNR at which a probe finds a user.", "DB", -100.0, 100.0
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice("kind of features", self.features, ("scale-free", "linear"))
+        if self.probes == 1 and self.features == "scale-free":
+            raise InputError(
+                "Scale-free features compare the probes, so one alone says nothing. Give at least "
+                "2 probes, or --features linear."
+            )
+
+    @property
+    def noise_dbm(self) -> float:
+        return THERMAL_NOISE_DBM_HZ + 10 * math.log10(self.bandwidth_hz) + self.noise_figure_db
+
+    @property
+    def link_db(self) -> float:
+        """The SNR through a gain of one."""
+        return self.tx_power_dbm - self.noise_dbm
