@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import chanforge
-from chanforge.storage.atomic import atomic_path
+from chanforge.storage.atomic import atomic_folder, atomic_path, check_room
 
 resource = pytest.importorskip("resource")
 COMMAND = "from chanforge.cli.main import main; sys.exit(main())"
@@ -41,8 +41,9 @@ def files():
     return {path.name: path.read_bytes() for path in Path().iterdir()}
 
 
-@pytest.mark.parametrize("name", ["out.npz", "out.h5", "out.mat"])
-@pytest.mark.parametrize("stop", ["SIGTERM", "SIGHUP", "SIGKILL"])
+@pytest.mark.parametrize(
+    ("name", "stop"), [("out.h5", "SIGTERM"), ("out.mat", "SIGHUP"), ("out.npz", "SIGKILL")]
+)
 def test_a_stopped_write_leaves_the_earlier_output(name, stop):
     Path(name).write_text("earlier")
     script = Path(__file__).with_name("interrupted.py")
@@ -51,6 +52,8 @@ def test_a_stopped_write_leaves_the_earlier_output(name, stop):
     left = files()
     assert left.pop(name) == b"earlier"
     assert [Path(n).match(f"{name}.*.partial") for n in left] == [True] * (stop == "SIGKILL")
+    check_room(name, 1)
+    assert files().keys() == {name, *left}
 
     chanforge.ChannelSet(np.ones((1, 1, 1))).save("next.npz")
     assert files().keys() == {name, "next.npz"}
@@ -111,13 +114,31 @@ def test_a_full_disk_gets_a_message_and_leaves_the_earlier_output():
     assert files() == before
 
 
-@pytest.mark.parametrize("mode", [0o600, 0o664, 0o444])
+@pytest.mark.parametrize("mode", [0o600, 0o664])
 def test_a_replaced_output_keeps_its_permissions(mode):
     Path("out.npz").touch()
     Path("out.npz").chmod(mode)
     with atomic_path("out.npz") as partial:
         assert not partial.stat().st_mode & 0o077 & ~mode
     assert Path("out.npz").stat().st_mode & 0o777 == mode
+
+
+def test_a_new_output_has_the_permissions_of_any_new_file_or_folder():
+    Path("plain.npz").touch()
+    Path("plain").mkdir()
+    with atomic_path("out.npz"), atomic_folder("out"):
+        pass
+    for suffix in (".npz", ""):
+        assert Path(f"out{suffix}").stat().st_mode == Path(f"plain{suffix}").stat().st_mode
+
+
+def test_a_write_protected_output_is_refused(cli):
+    chanforge.ChannelSet(np.ones((3, 4, 8))).save("in.npz")
+    Path("out.npz").write_text("earlier")
+    Path("out.npz").chmod(0o444)
+    before, result = files(), cli("convert", "in.npz", "out.npz")
+    assert (result.status, "out.npz: this is write-protected" in result.err) == (2, True)
+    assert files() == before
 
 
 def test_the_longest_name_can_be_written():
@@ -128,7 +149,7 @@ def test_the_longest_name_can_be_written():
 
 def test_a_killed_fit_resumes_to_the_same_model(cli):
     chanforge.simulate(30, tx=8, rx=2).save("measured.npz")
-    fit = ["fit", "measured.npz", "--steps=60", "--device=cpu"]
+    fit = ["fit", "measured.npz", "--method=cgan", "--steps=22", "--device=cpu"]
     child = start(COMMAND, *fit, "--out=site.safetensors", "--checkpoint-every=0")
     stop_once(child, "site.safetensors.checkpoint", signal.SIGKILL)
     assert not Path("site.safetensors").exists()

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from chanforge import InputError
-from chanforge.storage.atomic import atomic_path, check_output
+from chanforge.storage.atomic import atomic_folder, atomic_path, check_output
 from chanforge.storage.model_file import State, read_model, write_model
 
 
@@ -25,6 +25,20 @@ def test_a_failed_write_leaves_the_earlier_output(tmp_path, fault, raised):
     with pytest.raises(raised):
         write()
     assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
+
+
+def test_a_folder_is_replaced_whole_or_not_at_all(tmp_path):
+    def write(name, fault=None):
+        with atomic_folder(tmp_path / "out") as partial:
+            (partial / name).touch()
+            if fault:
+                raise fault
+
+    write("first")
+    write("second")
+    with pytest.raises(InputError, match="No space"):
+        write("third", OSError(errno.ENOSPC, "No space left"))
+    assert sorted(path.name for path in tmp_path.rglob("*")) == ["out", "second"]
 
 
 def test_no_name_for_an_input_can_be_written(tmp_path):

@@ -20,9 +20,10 @@ def fitted_line(settings, seed=0, noise=0.0, device="cpu"):
     return np.array([line.weight.item(), line.bias.item()])
 
 
-def test_training_finds_the_minimum_even_where_gradients_are_off():
+def test_training_finds_the_minimum_even_where_gradients_are_off(device):
     with torch.no_grad():
-        np.testing.assert_allclose(fitted_line(TrainingSettings(200, 0.1)), [2, -1], atol=0.01)
+        line = fitted_line(TrainingSettings(200, 0.1), device=device)
+    np.testing.assert_allclose(line, [2, -1], atol=0.01)
 
 
 def test_the_seed_alone_fixes_the_result():
@@ -67,11 +68,3 @@ def test_row_noise_is_the_same_however_many_rows_follow():
     few, many = RowNoise(1, 2), RowNoise(1, 2)
     for kind in ("normal", "uniform", "complex_normal"):
         np.testing.assert_array_equal(getattr(few, kind)(3, 4), getattr(many, kind)(90, 4)[:3])
-
-
-def test_replaying_steps_changes_nothing(device):
-    plain, replayed = (
-        fitted_line(TrainingSettings(30, 0.1, replayable=choice), noise=1.0, device=device)
-        for choice in (False, True)
-    )
-    np.testing.assert_allclose(replayed, plain, rtol=1e-5)

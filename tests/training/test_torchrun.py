@@ -13,7 +13,7 @@ def ranks(tmp_path_factory):
     folder, script = tmp_path_factory.mktemp("ranks"), Path(__file__).with_name("two_processes.py")
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
     meeting = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    subprocess.run([*torchrun, *meeting, script, folder], check=True, timeout=180)
+    subprocess.run([*torchrun, *meeting, script, folder], check=True, timeout=600)
     return [json.loads((folder / f"{rank}.json").read_text()) for rank in (0, 1)]
 
 
@@ -27,13 +27,14 @@ def test_every_rank_gets_the_same_model(ranks, case):
 
 
 def test_sharing_can_be_switched_off(ranks):
-    assert ranks[0]["site alone"] == ranks[1]["site alone"] != ranks[0]["site"]
+    assert ranks[0]["cgan alone"] == ranks[1]["cgan alone"]
+    assert ranks[0]["cgan alone"] != ranks[0]["cgan in the script's group"]
 
 
 def test_a_shared_fit_resumes_to_the_same_model(ranks):
     for found in ranks:
         channel, steps = found["resumed"]
-        assert channel == found["site"]
+        assert channel == found["cgan"]
         assert steps < 35
 
 

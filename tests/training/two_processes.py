@@ -6,6 +6,7 @@ import sys
 from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
@@ -22,8 +23,11 @@ users = chanforge.simulate(30, tx=(8,), rx=(2,))
 
 
 def first_channel(method, **settings):
-    model = chanforge.fit(users, method, **{"steps": 25} | settings)
+    model = chanforge.fit(users, method, **{"steps": 3} | settings)
     return model.sample(1).channels.view("f4").ravel().tolist()
+
+
+adversarial = partial(first_channel, "cgan", batch=4, critic_turns=1)
 
 
 def compromise():
@@ -50,24 +54,25 @@ def resumed():
             suppress(KeyboardInterrupt),
             saving,
         ):
-            channel = first_channel("site")
+            channel = adversarial(steps=25)
     return channel, len(steps)
 
 
 found = {
     "compromise": compromise(),
     "site": first_channel("site"),
-    "site alone": first_channel("site", distributed=False),
-    "cddim": first_channel("cddim", steps=3, batch=4, sampling_steps=2),
+    "cgan": adversarial(steps=25),
+    "cddim": first_channel("cddim", batch=4, sampling_steps=2),
     "resumed": resumed(),
     "stream": next(iter(chanforge.fit(users, "noise").stream())).real.tolist(),
 }
 distributed.init_process_group("gloo")
-found["cgan in the script's group"] = first_channel("cgan", steps=3, batch=4)
+found["cgan in the script's group"] = adversarial()
+found["cgan alone"] = adversarial(distributed=False)
 distributed.barrier()
 jobs.PATIENCE = timedelta(seconds=0.2)
-found["own seeds"] = first_channel("cgan", steps=3, batch=4, seed=rank)
-found["own seeds alone"] = first_channel("cgan", steps=3, batch=4, seed=rank, distributed=False)
+found["own seeds"] = adversarial(seed=rank)
+found["own seeds alone"] = adversarial(seed=rank, distributed=False)
 distributed.destroy_process_group()
 export.PATIENCE = jobs.PATIENCE
 model = chanforge.fit(replace(users, channels=users.channels * (1 + rank)), "noise")

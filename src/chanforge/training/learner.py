@@ -6,64 +6,51 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
-from torch.optim.adamw import adamw
+
+from chanforge.storage.model_file import State
+from chanforge.training.weights import export_weights
 
 # The loss on one batch, which it draws with the given generator.
 BatchLoss = Callable[[torch.Generator], Tensor]
 
 
 class Learner:
-    """Uses torch's functional AdamW: the class imports the compiler, which takes a second."""
+    """A network, its loss and its optimiser. `adam` are the keywords of `torch.optim.AdamW`."""
 
     def __init__(
-        self,
-        network: nn.Module,
-        batch_loss: BatchLoss,
-        process_group: Any,
-        betas: tuple[float, float],
-        weight_decay: float,
-        amsgrad: bool,
+        self, network: nn.Module, batch_loss: BatchLoss, process_group: Any, **adam: Any
     ) -> None:
         self._network = network.train()
         self._objective: nn.Module = _Objective(network, batch_loss)
         if process_group is not None:
             self._objective = DistributedDataParallel(self._objective, process_group=process_group)
-        self._betas, self._weight_decay, self._amsgrad = betas, weight_decay, amsgrad
-        self._weights: list[Tensor] = [w for w in network.parameters() if w.requires_grad]
-        self._means, self._squares, self._largest_squares = (
-            [torch.zeros_like(weight) for weight in self._weights if needed]
-            for needed in (True, True, amsgrad)
-        )
-        self._steps = [weight.new_zeros((), dtype=torch.float32) for weight in self._weights]
+        self._weights = [weight for weight in network.parameters() if weight.requires_grad]
+        self._optimiser = torch.optim.AdamW(self._weights, fused=True, **adam)
 
-    def update(self, rate: float | Tensor, generator: torch.Generator) -> None:
-        for weight in self._weights:
-            weight.grad = None
+    def update(self, rate: float, generator: torch.Generator) -> None:
+        self._optimiser.param_groups[0]["lr"] = rate
+        self._optimiser.zero_grad()
         self._objective(generator).backward(inputs=self._weights)
-        gradients: list[Any] = [weight.grad for weight in self._weights]
-        with torch.no_grad():
-            adamw(
-                self._weights,
-                gradients,
-                self._means,
-                self._squares,
-                self._largest_squares,
-                self._steps,
-                fused=True,
-                capturable=self._weights[0].is_cuda,
-                amsgrad=self._amsgrad,
-                beta1=self._betas[0],
-                beta2=self._betas[1],
-                lr=rate,
-                weight_decay=self._weight_decay,
-                eps=1e-8,
-                maximize=False,
-            )
+        self._optimiser.step()
 
-    def tensors(self) -> list[Tensor]:
+    def state(self) -> State:
         """All that `update` changes."""
-        moments = [*self._means, *self._squares, *self._largest_squares, *self._steps]
-        return [*self._network.state_dict().values(), *moments]
+        moments = {
+            f"{index}/{name}": moment.numpy(force=True).copy()
+            for index, named in self._optimiser.state_dict()["state"].items()
+            for name, moment in named.items()
+        }
+        weights = export_weights(self._network)
+        return State().with_parts(weights=State({}, weights), moments=State({}, moments))
+
+    def resume(self, state: State) -> None:
+        weights = state.part("weights").arrays
+        self._network.load_state_dict({name: torch.tensor(weights[name]) for name in weights})
+        moments: dict[int, dict[str, Tensor]] = {}
+        for key, moment in state.part("moments").arrays.items():
+            index, name = key.split("/")
+            moments.setdefault(int(index), {})[name] = torch.tensor(moment)
+        self._optimiser.load_state_dict(self._optimiser.state_dict() | {"state": moments})
 
 
 class _Objective(nn.Module):

@@ -2,16 +2,14 @@
 
 import math
 from dataclasses import dataclass
-from itertools import chain
 from typing import Any, Literal
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from chanforge.progress import track
 from chanforge.storage.model_file import State
-from chanforge.training.graphs import ReplayedStep
 from chanforge.training.jobs import Stage, current_job
 from chanforge.training.learner import BatchLoss, Learner
 from chanforge.training.processes import Group
@@ -27,7 +25,7 @@ class TrainingSettings:
 
     Attributes:
         averaging: the share of the run over which weights are averaged.
-        replayable: whether the losses keep the rules of `ReplayedStep`, which speeds up a GPU.
+        replayable: has no effect.
     """
 
     steps: int
@@ -106,17 +104,13 @@ class _Run:
         # The CPU's generator reads 32 bits of a seed. An odd stride keeps ranks and seeds apart.
         self._generator = torch.Generator(device).manual_seed(seed + 0x9E3779B1 * group.rank)
 
-        adam = settings.betas, settings.weight_decay, settings.amsgrad
-        self._learners = [Learner(network, batch_loss, process_group, *adam)]
-        self._turns = self._learners.copy()
+        adam = {name: getattr(settings, name) for name in ("betas", "weight_decay", "amsgrad")}
+        self._learners = {"learner": Learner(network, batch_loss, process_group, **adam)}
+        self._turns = [self._learners["learner"]]
         if adversary is not None:
-            rival = Learner(adversary.network, adversary.batch_loss, process_group, *adam)
-            self._learners.append(rival)
+            rival = Learner(adversary.network, adversary.batch_loss, process_group, **adam)
+            self._learners["adversary"] = rival
             self._turns[:0] = [rival] * adversary.turns
-
-        self._replay: ReplayedStep | None = None
-        if settings.replayable and device.type == "cuda" and process_group is None:
-            self._replay = ReplayedStep(self._take_turns, self._generator)
 
     def complete(self, stage: Stage, progress: State | None, description: str) -> None:
         first = 0 if progress is None else self._resume(progress)
@@ -127,7 +121,9 @@ class _Run:
         self._finish()
 
     def _advance(self, step: int) -> None:
-        (self._replay or self._take_turns)(self._settings.rate_at(step))
+        rate = self._settings.rate_at(step)
+        for learner in self._turns:
+            learner.update(rate, self._generator)
         if step >= self._settings.steps - self._averaged_steps:
             for average, weight in zip(self._averages, self._weights, strict=True):
                 average.add_(weight, alpha=1 / self._averaged_steps)
@@ -144,19 +140,15 @@ class _Run:
 
     def _progress(self, step: int) -> State:
         randomness = self._group.gather(self._generator.get_state().tolist())
-        arrays = {str(index): t.numpy(force=True).copy() for index, t in enumerate(self._tensors())}
-        return State({"step": step}, arrays | {"randomness": np.array(randomness, np.uint8)})
+        arrays = {f"average {i}": a.numpy(force=True).copy() for i, a in enumerate(self._averages)}
+        state = State({"step": step}, arrays | {"randomness": np.array(randomness, np.uint8)})
+        return state.with_parts(**{name: each.state() for name, each in self._learners.items()})
 
     def _resume(self, progress: State) -> int:
         """Take up `progress`, and return the step that comes next."""
-        for index, tensor in enumerate(self._tensors()):
-            tensor.copy_(torch.tensor(progress.arrays[str(index)]))
+        for name, learner in self._learners.items():
+            learner.resume(progress.part(name))
+        for index, average in enumerate(self._averages):
+            average.copy_(torch.tensor(progress.arrays[f"average {index}"]))
         self._generator.set_state(torch.tensor(progress.arrays["randomness"][self._group.rank]))
         return progress.settings["step"]
-
-    def _take_turns(self, rate: float | Tensor) -> None:
-        for learner in self._turns:
-            learner.update(rate, self._generator)
-
-    def _tensors(self) -> list[Tensor]:
-        return [*chain.from_iterable(each.tensors() for each in self._learners), *self._averages]

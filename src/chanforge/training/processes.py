@@ -1,7 +1,7 @@
 """The processes that torchrun starts.
 
-They talk through torchrun's own store, and hold a process group only while they train. A script
-can therefore set up its own group before or after calling chanforge.
+A script may call chanforge from only some of them, and may set up a process group of its own before
+or after. So they first meet in torchrun's store, and hold a process group only while they train.
 """
 
 import json
@@ -10,9 +10,10 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import cache
+from itertools import count
 from typing import Any
 
 import torch
@@ -26,28 +27,39 @@ class Group:
     rank: int = 0
     size: int = 1
     store: Any = None
-
-    def gather(self, value: Any) -> list[Any]:
-        """Every process's JSON `value`, by rank, once all have given theirs."""
-        if self.size == 1:
-            return [value]
-        store = self._next("gather")
-        store.set(str(self.rank), json.dumps(value))
-        ranks = [str(rank) for rank in range(self.size)]
-        _wait(store, ranks)
-        return [json.loads(store.get(rank)) for rank in ranks]
+    _calls: Iterator[int] = field(default_factory=count)
 
     def meet(self, purpose: str, patience: timedelta) -> "Group":
         """The group, if all its processes come for `purpose` in time; else this process alone."""
         if self.size == 1:
             return self
-        store = self._next(purpose)
-        everyone = store.add("present", 1) == self.size
-        if not everyone:
-            _wait(store, ["verdict"], patience.total_seconds())
-        # The first verdict stands, so that a latecomer doesn't wait for those who have left.
-        verdict = store.compare_set("verdict", "", "together" if everyone else "alone")
-        return replace(self, store=store) if verdict == b"together" else Group()
+        self.store.add(f"{purpose}/{self.rank}", 1)
+        for _ in _polling(patience.total_seconds()):
+            # The store outlives commands and restarts. Keys named by every rank's count of visits
+            # can't have been left by an earlier meeting.
+            visits = [self.store.add(f"{purpose}/{rank}", 0) for rank in range(self.size)]
+            room = distributed.PrefixStore(f"{purpose}/{visits}", self.store)
+            room.set(str(self.rank), "present")
+            if everyone := room.check(self._ranks):
+                break
+        # The first verdict stands, in case one process gives up just as another comes.
+        if room.compare_set("verdict", "", "together" if everyone else "alone") == b"alone":
+            return Group()
+        group = Group(self.rank, self.size, room)
+        # Nobody may visit again until all have found this room.
+        group.gather(None)
+        return group
+
+    def gather(self, value: Any) -> list[Any]:
+        """Every process's JSON `value`, by rank, once all have given theirs."""
+        if self.size == 1:
+            return [value]
+        store = self._fresh_keys()
+        store.set(str(self.rank), json.dumps(value))
+        for _ in _polling():
+            if store.check(self._ranks):
+                break
+        return [json.loads(store.get(rank)) for rank in self._ranks]
 
     @contextmanager
     def process_group(self, device: torch.device) -> Iterator[Any]:
@@ -55,15 +67,14 @@ class Group:
         if self.size == 1:
             yield None
             return
-        # NCCL wants a GPU for each process.
-        enough = int(os.environ["LOCAL_WORLD_SIZE"]) <= torch.cuda.device_count()
-        backend = "nccl" if device.type == "cuda" and enough else "gloo"
+        own_gpus = int(os.environ["LOCAL_WORLD_SIZE"]) <= torch.cuda.device_count()
+        nccl = device.type == "cuda" and own_gpus and distributed.is_nccl_available()
+        backend = "nccl" if nccl else "gloo"
         if distributed.is_initialized():
             group = distributed.new_group(backend=backend)
         else:
-            store = self._next("process group")
             distributed.init_process_group(
-                backend, store=store, rank=self.rank, world_size=self.size
+                backend, store=self._fresh_keys(), rank=self.rank, world_size=self.size
             )
             group = distributed.group.WORLD
         try:
@@ -71,18 +82,21 @@ class Group:
         finally:
             distributed.destroy_process_group(group)
 
-    def _next(self, purpose: str) -> Any:
-        """Fresh keys, the same for each process on its nth call for `purpose`."""
-        # Counted in the store, which outlives a command in a script that runs several.
-        call = self.store.add(f"{purpose}/calls of {self.rank}", 1)
-        return distributed.PrefixStore(f"{purpose}/{call}", self.store)
+    @property
+    def _ranks(self) -> list[str]:
+        return [str(rank) for rank in range(self.size)]
+
+    def _fresh_keys(self) -> Any:
+        return distributed.PrefixStore(f"call {next(self._calls)}", self.store)
 
 
-def _wait(store: Any, keys: list[str], seconds: float = math.inf) -> None:
-    """Polls, as the store's own wait lets no signal through. torchrun ends all if one fails."""
+def _polling(seconds: float = math.inf) -> Iterator[None]:
+    """The store's own wait lets no signal through. torchrun ends all processes if one fails."""
     start = time.monotonic()
-    while not store.check(keys) and (waited := time.monotonic() - start) < seconds:
+    yield
+    while (waited := time.monotonic() - start) < seconds:
         time.sleep(min(0.1, waited / 10))
+        yield
 
 
 @cache
@@ -91,5 +105,4 @@ def torchrun_group() -> Group:
     if "TORCHELASTIC_RUN_ID" not in os.environ or os.environ["WORLD_SIZE"] == "1":
         return Group()
     store, rank, size = next(distributed.rendezvous("env://"))
-    prefix = f"chanforge/{os.environ['TORCHELASTIC_RESTART_COUNT']}"
-    return Group(rank, size, distributed.PrefixStore(prefix, store))
+    return Group(rank, size, distributed.PrefixStore("chanforge", store))
