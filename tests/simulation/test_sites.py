@@ -105,11 +105,52 @@ def test_two_polarisations_share_their_directions_and_not_their_fading():
     assert np.median(similarity(scattered[..., :16], scattered[..., 16:])) < 0.8
 
 
+def test_the_direct_path_keeps_its_polarisation_and_scattered_ones_leak_9_db(tmp_path):
+    (table := tmp_path / "ports.csv").write_text("x,y,z,slant\n0,0,0,0\n0,0,0,90\n")
+    direct, scattered = (
+        simulate(2000, bs_ports=table, ue_ports=table, k_factor_db=k) for k in (90, -70)
+    )
+    assert direct.ue_ports.slants.tolist() == direct.bs_ports.slants.tolist() == [0, 90]
+    # However a user leans, two crossed ports gather both polarisations whole.
+    assert np.linalg.cond(direct.channels).max() < 1.01
+    leak, leaning = 10**-0.9, (1 - np.exp(-2 * np.radians(20) ** 2)) / 2
+    for users, expected in (
+        (direct, leaning),
+        (scattered, (leaning * (1 - leak) + leak) / (1 + leak)),
+    ):
+        shares = np.abs(users.channels) ** 2 / users.power[:, None, None]
+        assert np.mean(shares[:, 0, 1] + shares[:, 1, 0]) == pytest.approx(expected, abs=0.04)
+
+
+def test_the_base_station_transmits_though_the_user_has_more_antennas():
+    assert not simulate(3, rx=16, tx=8).is_uplink()
+
+
+def test_the_ceiling_is_a_sum_of_spherical_waves_from_the_ports_that_it_tells_on_request():
+    assert simulate(3, site="ceiling").bs_ports is None
+    users = simulate(at=[[2, 3, 1], [7, 1, 2]], site="ceiling", subcarriers=8, with_ports=True)
+    images = np.repeat(users.bs_ports.coordinates[None], 6, 0)
+    for image, (axis, wall) in zip(
+        images[1:], [(2, 0), (0, 0), (0, 8), (1, 0), (1, 6)], strict=True
+    ):
+        image[:, axis] = 2 * wall - image[:, axis]
+    lengths = np.linalg.norm(
+        users.positions[:, None, None] - images[:, None].swapaxes(0, 1), axis=-1
+    )
+    cycles = lengths[..., None] * (users.carrier_hz + users.subcarrier_offsets_hz) / SPEED_OF_LIGHT
+    waves = (np.exp(-2j * np.pi * cycles) / lengths[..., None]).swapaxes(0, 1).reshape(6, -1).T
+    strengths = np.linalg.lstsq(waves, users.channels.ravel())[0]
+    assert_same(waves @ strengths, users.channels.ravel())
+    assert strengths[0] == pytest.approx(SPEED_OF_LIGHT / users.carrier_hz / (4 * np.pi), rel=1e-4)
+
+
 @pytest.mark.parametrize("site", ["urban", "ceiling"])
 def test_the_carrier_is_the_centre_subcarrier_and_delays_are_positive(site):
     wide = simulate(50, site=site, subcarriers=32, subcarrier_spacing_hz=0.5e6)
     assert wide.subcarrier_offsets_hz[[0, 16]].tolist() == [-8e6, 0]
-    assert_same(wide.channels[..., 16], simulate(50, site=site).channels)
+    # Squint is rendered in steps, with an error of -40 dB.
+    narrow = simulate(50, site=site).channels
+    assert np.linalg.norm(wide.channels[..., 16] - narrow) < 0.02 * np.linalg.norm(narrow)
     turn = np.angle(np.vecdot(wide.channels[..., :-1], wide.channels[..., 1:]).sum())
     assert 5e-9 < -turn / (2 * np.pi * 0.5e6) < 300e-9
 
@@ -162,6 +203,13 @@ def test_positions_without_heights_get_the_usual_one():
         ({"count": 1, "tx": "65x64"}, "antennas must be a whole number from 1 to 4,096"),
         ({"count": 5, "tilt": np.inf}, "finite"),
         ({"count": 5, "tx": "4x0"}, "not the shape"),
+        ({"count": 5, "rx": 2, "ue_ports": [[0, 0, 0]]}, "Leave out rx"),
+        ({"count": 5, "speed": 3}, "all three"),
+        ({"at": [[1, 2, 3]], "speed": 3}, "with a count only"),
+        ({"count": 5, "speed": 201, "snapshots": 2, "interval": 1}, "at most 200"),
+        ({"count": 5, "speed": 2, "snapshots": 2, "interval": 0}, "interval must be"),
+        ({"count": 5, "speed": 2, "snapshots": 10**10, "interval": 1}, "limit is 8 GiB"),
+        ({"routes": [[7, 0, 1, 2, 3], [7, 0, 1, 2, 3]]}, "route 7 repeats"),
         ({"count": 5, "tx": 8, "bs_ports": AntennaArray.uniform((8,))}, "Leave out tx"),
     ],
 )

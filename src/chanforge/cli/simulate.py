@@ -13,11 +13,13 @@ from chanforge.cli.options import (
     Ring,
     option,
     radii,
+    switch,
 )
 
 logger = logging.getLogger(__name__)
 
-_BAND, _URBAN, _CEILING = "The band", "The urban site", "The ceiling site"
+_MOVING, _BAND = "Users who move", "The band"
+_URBAN, _CEILING = "The urban site", "The ceiling site"
 
 
 def simulate(
@@ -25,6 +27,14 @@ def simulate(
     count: Annotated[int | None, option("Users to place on the site.")] = None,
     ring: Ring = None,
     at: Annotated[Path | None, option("Positions, in place of --count.", "POSITIONS")] = None,
+    routes: Annotated[
+        Path | None, option("Rows of route,time_s,x,y,z, in place of --count.", "TABLE", _MOVING)
+    ] = None,
+    speed: Annotated[
+        float | None, option("Move each of --count users straight ahead.", "M_PER_S", _MOVING)
+    ] = None,
+    snapshots: Annotated[int | None, option("Rows for each of them.", "K", _MOVING)] = None,
+    interval: Annotated[float | None, option("Between snapshots.", "SECONDS", _MOVING)] = None,
     site: Annotated[str, option("The kind of site.", "urban|ceiling")] = "urban",
     seed: Annotated[int, typer.Option(min=0, help="Each seed is another site.")] = 0,
     users_seed: Annotated[int, typer.Option(min=0, help="Other users on the same site.")] = 0,
@@ -48,6 +58,9 @@ def simulate(
     bs_ports: Annotated[
         Path | None, option("Any array, as port coordinates in wavelengths.", "FILE", _URBAN)
     ] = None,
+    ue_ports: Annotated[
+        Path | None, option("The same for the user's array.", "FILE", _URBAN)
+    ] = None,
     k_factor_db: Annotated[
         float | None, option("The median K-factor. Default: 2.7.", "DB", _URBAN)
     ] = None,
@@ -55,6 +68,9 @@ def simulate(
     step: Annotated[
         float | None, option("Between measurements. Default: 0.2.", "WAVELENGTHS", _CEILING)
     ] = None,
+    with_ports: Annotated[
+        bool, switch("--with-ports", "Store the antennas' places with the channels.", _CEILING)
+    ] = False,
     positions_name: PositionsName = None,
     position_units: PositionUnits = None,
 ) -> None:
@@ -63,11 +79,15 @@ def simulate(
     from chanforge.dataset.saving import check_destination
     from chanforge.simulation.simulator import simulate as run
 
-    check_destination(out, [at, bs_ports])
+    check_destination(out, [at, routes, bs_ports, ue_ports])
     channel_set = run(
         count,
         at=None if at is None else load_positions(at, None, position_units, positions_name),
         ring=radii(ring),
+        routes=routes,
+        speed=speed,
+        snapshots=snapshots,
+        interval=interval,
         site=site,
         seed=seed,
         users_seed=users_seed,
@@ -81,9 +101,13 @@ def simulate(
         tilt=tilt,
         roll=roll,
         bs_ports=bs_ports,
+        ue_ports=ue_ports,
         k_factor_db=k_factor_db,
         antennas=antennas,
         step=step,
+        with_ports=with_ports or None,
     )
     channel_set.save(out)
-    logger.info(f"Wrote {len(channel_set):,} users to {out}.")
+    moving = len(channel_set.route_rows())
+    rows = f"snapshots of {moving:,} routes" if moving else "users"
+    logger.info(f"Wrote {len(channel_set):,} {rows} to {out}.")

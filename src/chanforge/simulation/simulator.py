@@ -1,24 +1,33 @@
 """`chanforge.simulate`: true channels from a built-in site."""
 
-import os
 from collections.abc import Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
+from jaxtyping import Float
 from numpy.typing import ArrayLike
 
-from chanforge.checks import check_choice, checked_seed, whole_number
+from chanforge.checks import (
+    check_choice,
+    checked_ring,
+    checked_seed,
+    positive_number,
+    real_number,
+    whole_number,
+)
 from chanforge.dataset.channel_set import ChannelSet
+from chanforge.dataset.ports import as_port_table
+from chanforge.dataset.routes import MAX_SPEED_M_PER_S, read_routes
 from chanforge.dataset.validation import parse_array_shape
 from chanforge.errors import InputError
-from chanforge.formats.ports import read_ports
-from chanforge.radio.arrays import AntennaArray
+from chanforge.radio.arrays import unit_vectors
 from chanforge.simulation.ceiling import CeilingSite
 from chanforge.simulation.site import Site
 from chanforge.simulation.urban import UrbanSite
 
 SITES: dict[str, type[Site]] = {"urban": UrbanSite, "ceiling": CeilingSite}
+_REPLACED_BY_PORTS = {"bs_ports": ("tx", "spacing"), "ue_ports": ("rx",)}
 
 
 def simulate(
@@ -26,30 +35,68 @@ def simulate(
     *,
     at: ArrayLike | ChannelSet | None = None,
     ring: Sequence[int | float] | None = None,
+    routes: Any = None,
+    speed: Any = None,
+    snapshots: Any = None,
+    interval: Any = None,
     site: str = "urban",
-    seed: int = 0,
-    users_seed: int = 0,
+    seed: int | None = 0,
+    users_seed: int | None = 0,
     **settings: Any,
 ) -> ChannelSet:
-    """The channels of `count` users of a built-in site, or those `at` rows of x, y and z.
+    """The channels of `count` users of a built-in site, those `at` rows of x, y, z, or on `routes`.
 
-    `seed` chooses the site, and `users_seed` the users within it. `ring` is their least and
-    greatest distance from the base station along the ground. `settings` are the fields of
-    `UrbanSite` or `CeilingSite`; `rx` and `tx` may be text such as "4x4", and `bs_ports` the path
-    of a table of ports.
+    Args:
+        ring: the least and greatest distance of `count` users from the base station, along the
+            ground.
+        routes: a table with the columns route, time_s, x, y and z, or its file.
+        speed, snapshots, interval: together, they move each of `count` users straight ahead at
+            `speed` metres a second, for `snapshots` rows that are `interval` seconds apart.
+        seed, users_seed: choose the site, and the users within it.
+        settings: the fields of `UrbanSite` or `CeilingSite`. `rx` and `tx` may be text such as
+            "4x4", and `bs_ports` and `ue_ports` the paths of tables.
     """
     seed, users_seed = checked_seed(seed), checked_seed(users_seed)
-    built = _build_site(site, seed, settings)
-    if at is not None and count is None and ring is None:
-        positions = at.require_positions() if isinstance(at, ChannelSet) else at
-        return built.measure(_with_heights(np.array(positions, float, ndmin=2), built.user_height))
-    if at is not None or count is None:
-        raise InputError("Give either a count, with or without a ring, or positions (--at).")
+    built, motion = _build_site(site, seed, settings), (speed, snapshots, interval)
+    if sum(users is not None for users in (count, at, routes)) != 1:
+        raise InputError("Give either a count, positions (--at) or routes (--routes).")
+    if count is None and any(option is not None for option in (ring, *motion)):
+        raise InputError("A ring, a speed, snapshots and an interval go with a count only.")
+    if routes is not None:
+        table = read_routes(routes, {}, "metres")
+        positions = _with_heights(table.positions, built.user_height)
+        return built.measure(positions, table.route, table.time_s)
+    if at is not None:
+        given = at.require_positions() if isinstance(at, ChannelSet) else at
+        return built.measure(_with_heights(np.array(given, float, ndmin=2), built.user_height))
     count = whole_number("The count", count)
     built.channel_shape(count)
     rng = np.random.default_rng([seed, users_seed, 1])
-    radii = None if ring is None else [float(radius) for radius in ring]
-    return built.measure(built.place_users(count, radii, rng))
+    places = built.place_users(count, None if ring is None else list(checked_ring(ring)), rng)
+    if all(option is None for option in motion):
+        return built.measure(places)
+    return _walk(built, places, np.random.default_rng([seed, users_seed, 2]), *motion)
+
+
+def _walk(
+    site: Site,
+    starts: Float[np.ndarray, "routes 3"],
+    rng: np.random.Generator,
+    speed: Any,
+    snapshots: Any,
+    interval: Any,
+) -> ChannelSet:
+    """A straight, level route in a random direction from each of `starts`."""
+    if speed is None or snapshots is None or interval is None:
+        raise InputError("Routes need all three of --speed, --snapshots and --interval.")
+    speed = real_number("The speed in m/s", speed, 0, MAX_SPEED_M_PER_S, "[]")
+    snapshots = whole_number("The number of snapshots", snapshots)
+    site.channel_shape(len(starts) * snapshots)
+    route, snapshot = np.indices((len(starts), snapshots)).reshape(2, -1)
+    time_s = snapshot * positive_number("The interval", interval)
+    headings = unit_vectors(rng.uniform(0, 2 * np.pi, len(starts)), np.zeros(len(starts)))
+    positions = site.confine(starts[route] + speed * time_s[:, None] * headings[route])
+    return site.measure(positions, route, time_s)
 
 
 def _build_site(name: str, seed: int, settings: dict[str, Any]) -> Site:
@@ -60,10 +107,14 @@ def _build_site(name: str, seed: int, settings: dict[str, Any]) -> Site:
         raise InputError(
             f"The {name} site has no setting {', '.join(unknown)}. It has: {', '.join(known)}."
         )
-    if "bs_ports" in settings and settings.keys() & {"tx", "spacing"}:
-        raise InputError("The ports describe the whole array. Leave out tx and spacing.")
-    if isinstance(settings.get("bs_ports"), str | os.PathLike):
-        settings["bs_ports"] = AntennaArray(*read_ports(settings["bs_ports"]))
+    for ports, replaced in _REPLACED_BY_PORTS.items():
+        if ports in settings:
+            if settings.keys() & replaced:
+                raise InputError(
+                    f"The ports describe the whole array. Leave out {' and '.join(replaced)}."
+                )
+            table = as_port_table(settings[ports], ports)
+            settings[ports] = replace(table, unit=table.unit or "wavelengths")
     for side in settings.keys() & {"rx", "tx"}:
         settings[side] = parse_array_shape(settings[side], side)
     settings |= {key: float(value) for key, value in settings.items() if known[key] is float}

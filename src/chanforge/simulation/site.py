@@ -2,20 +2,24 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
-from jaxtyping import Complex, Float
+from jaxtyping import Float, Int
 
 from chanforge.checks import positive_number, whole_number
 from chanforge.dataset.channel_set import ChannelSet
 from chanforge.errors import InputError
 from chanforge.progress import track
 from chanforge.radio.arrays import SPEED_OF_LIGHT
+from chanforge.radio.paths import Paths
+from chanforge.radio.render import render
+from chanforge.radio.rig import Antennas, Rig
 
-BLOCK_ENTRIES = 2**16
+BLOCK_ENTRIES = 2**18
 BLOCK_ROWS = 512
 MOST_ANTENNAS = 4096
 MOST_SUBCARRIERS = 16_384
@@ -24,7 +28,7 @@ MAX_BYTES = 8 * 2**30
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Site(ABC):
-    """One site for each seed. The channel is a function of the position alone."""
+    """One site for each seed. The channel of a user who stands is a function of the position."""
 
     # For positions that come without one.
     user_height: ClassVar[float]
@@ -45,9 +49,14 @@ class Site(ABC):
     def wavelength(self) -> float:
         return SPEED_OF_LIGHT / self.carrier_hz
 
-    @property
-    def offsets_hz(self) -> Float[np.ndarray, " subcarriers"]:
-        return (np.arange(self.subcarriers) - self.subcarriers // 2) * self.subcarrier_spacing_hz
+    @cached_property
+    def rig(self) -> Rig:
+        offsets = (np.arange(self.subcarriers) - self.subcarriers // 2) * self.subcarrier_spacing_hz
+        return Rig(*self.arrays(), self.carrier_hz, offsets if self.subcarriers > 1 else None)
+
+    @abstractmethod
+    def arrays(self) -> tuple[Antennas, Antennas]:
+        """The base station's and the user's."""
 
     @abstractmethod
     def description(self) -> dict[str, Any]:
@@ -60,10 +69,20 @@ class Site(ABC):
         """Where a measurement campaign would put `count` users."""
 
     @abstractmethod
-    def respond(
-        self, positions: Float[np.ndarray, "users 3"]
-    ) -> Complex[np.ndarray, "users rx tx subcarriers"]:
-        """The channels of one block of users."""
+    def trace(
+        self,
+        positions: Float[np.ndarray, "users 3"],
+        starts: Int[np.ndarray, " users"],
+        blocks: Sequence[slice],
+    ) -> Iterator[Paths]:
+        """The paths of each block of rows in turn.
+
+        A route is a run of rows in order of time, and `starts` gives each row its route's first.
+        """
+
+    def confine(self, points: Float[np.ndarray, "*points 3"]) -> Float[np.ndarray, "*points 3"]:
+        """Where users get to who walk straight towards `points`."""
+        return points
 
     def channel_shape(self, count: int) -> tuple[int, int, int, int]:
         """The shape of `count` channels, if they are within the limit on memory."""
@@ -76,18 +95,32 @@ class Site(ABC):
             )
         return count, rx, tx, self.subcarriers
 
-    def measure(self, positions: Float[np.ndarray, "users 3"]) -> ChannelSet:
-        """The true channel at each position."""
-        channels = np.empty(self.channel_shape(len(positions)), np.complex64)
-        rows = min(BLOCK_ROWS, max(1, BLOCK_ENTRIES // channels[0].size))
-        for start in track(range(0, len(positions), rows), "Simulating"):
-            channels[start : start + rows] = self.respond(positions[start : start + rows])
-        wideband = self.subcarriers > 1
+    def measure(
+        self,
+        positions: Float[np.ndarray, "users 3"],
+        route: Int[np.ndarray, " users"] | None = None,
+        time_s: Float[np.ndarray, " users"] | None = None,
+    ) -> ChannelSet:
+        """The true channel at each position. Rows with the same `route` are one user in motion."""
+        entries = math.prod(self.channel_shape(len(positions))[1:])
+        channels = np.empty((len(positions), *self.rig.channel_shape), np.complex64)
+        order = starts = np.arange(len(positions))
+        if route is not None and time_s is not None:
+            order = np.lexsort((time_s, route))
+            starts = np.searchsorted(route[order], route[order])
+        rows = min(BLOCK_ROWS, max(1, BLOCK_ENTRIES // entries))
+        blocks = [slice(start, start + rows) for start in range(0, len(positions), rows)]
+        traced = self.trace(positions[order], starts, blocks)
+        for block, paths in zip(track(blocks, "Simulating"), traced, strict=True):
+            channels[order[block]] = render(paths, self.rig)
         return ChannelSet(
-            channels if wideband else channels[..., 0],
+            channels,
             positions,
             carrier_hz=self.carrier_hz,
-            subcarrier_offsets_hz=self.offsets_hz if wideband else None,
+            subcarrier_offsets_hz=self.rig.offsets_hz,
+            route=route,
+            time_s=time_s,
+            bs_side="tx",
             source="the simulated site",
             **self.description(),
         )
