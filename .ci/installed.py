@@ -7,8 +7,8 @@ from pathlib import Path
 
 import chanforge
 
-# Comes with the `geo` extra.
-OPTIONAL = {"pyproj"}
+# These come with the extras.
+OPTIONAL = {"onnx", "pyproj", "sionna"}
 
 
 def files(package: Path) -> set[Path]:

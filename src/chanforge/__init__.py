@@ -13,6 +13,9 @@ if TYPE_CHECKING:
     from chanforge.generators.model import Model as Model
     from chanforge.generators.model import fit as fit
     from chanforge.generators.model import load_model as load_model
+    from chanforge.radio.paths import Paths as Paths
+    from chanforge.radio.render import render as render
+    from chanforge.radio.rig import Rig as Rig
     from chanforge.simulation.simulator import simulate as simulate
     from chanforge.tasks.alignment import Aligner as Aligner
     from chanforge.tasks.beam_prediction import BeamPredictor as BeamPredictor
@@ -34,6 +37,8 @@ _HOMES = {
     "Compressor": "tasks.compression",
     "InputError": "errors",
     "Model": "generators.model",
+    "Paths": "radio.paths",
+    "Rig": "radio.rig",
     "augment": "workflows.augment",
     "augment_to": "workflows.augment",
     "check": "workflows.check",
@@ -45,6 +50,7 @@ _HOMES = {
     "from_sionna_cir": "dataset.sionna",
     "load": "dataset.files",
     "load_model": "generators.model",
+    "render": "radio.render",
     "reproduce": "workflows.reproduce",
     "simulate": "simulation.simulator",
     "split": "dataset.splitting",

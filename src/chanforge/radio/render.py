@@ -47,7 +47,8 @@ def render(
     if rig.station.responses is not None:
         channels *= _like(rig.station.responses, channels)
     if rig.leakage is not None:
-        channels += _like(rig.leakage, channels)
+        heard = (channels != 0).reshape(len(paths), math.prod(shape)).any(1)
+        channels[heard] += _like(rig.leakage, channels)
     channels = channels.swapaxes(1, 2) if rig.uplink else channels
     return channels[..., 0] if rig.offsets_hz is None else channels
 

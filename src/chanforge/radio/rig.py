@@ -51,7 +51,7 @@ class Rig:
         offsets_hz: each subcarrier's distance from the carrier. None for narrowband channels,
             which have no axis of subcarriers.
         uplink: whether the base station's ports are the channels' receive axis.
-        leakage: what the receiver hears with no path at all.
+        leakage: what the receiver adds to the channel of every user that it hears.
     """
 
     station: Antennas
