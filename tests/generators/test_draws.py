@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import chanforge
-from chanforge.generators.draws import BLOCK_ROWS
+from chanforge.generators.deployment import BLOCK_ROWS
 from chanforge.generators.pace import Pace
 from chanforge.generators.site.generator import SiteGenerator
 

@@ -9,7 +9,7 @@ from torch.utils.data import DataLoader
 
 import chanforge
 from chanforge import ChannelSet, InputError
-from chanforge.generators.draws import BLOCK_ROWS
+from chanforge.generators.deployment import BLOCK_ROWS
 from chanforge.radio.beamspace import from_beamspace
 from chanforge.storage.model_file import State, write_model
 

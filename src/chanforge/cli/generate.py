@@ -27,6 +27,7 @@ from chanforge.cli.options import (
     Ring,
     Seed,
     Snr,
+    UePorts,
     check_extension,
     check_model_output,
     option,
@@ -34,6 +35,7 @@ from chanforge.cli.options import (
     switch,
 )
 from chanforge.cli.printing import print_json
+from chanforge.cli.requests import AT_HELP, PATTERNS, Hardware, UserOptions, pattern_files
 from chanforge.generators.registry import DEFAULT_METHOD, METHODS
 from chanforge.storage.atomic import atomic_path, check_output
 
@@ -43,7 +45,6 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _UNET = "Fitting the published U-Net (cddim, its ablations, flow)"
-_AT_HELP = "A table of positions, or any file that holds some."
 
 ModelFile = Annotated[Path, typer.Argument(help="A model that `chanforge fit` wrote.")]
 Alone = Annotated[bool, switch("--alone", "Under torchrun, share no work with other processes.")]
@@ -61,6 +62,13 @@ class Fitting(Group):
     ] = None
     bs_side: BsSide = None
     bs_ports: BsPorts = None
+    ue_ports: UePorts = None
+    bs_pattern: Annotated[
+        str | None, option("The base station's elements, to take out.", PATTERNS, FITTING)
+    ] = None
+    ue_pattern: Annotated[
+        str | None, option("The user's elements, to take out.", PATTERNS, FITTING)
+    ] = None
     snr: Snr = None
     size: Annotated[
         str | None, option("62k parameters, or the 15.6M of the authors.", "small|released", _UNET)
@@ -71,6 +79,9 @@ class Fitting(Group):
     )
     seed: Seed = 0
     device: Device = None
+
+    def inputs(self) -> list[Path | None]:
+        return [self.bs_ports, self.ue_ports, *pattern_files(self.bs_pattern, self.ue_pattern)]
 
 
 @grouped
@@ -91,7 +102,7 @@ def augment(
     from chanforge.dataset.files import load
     from chanforge.dataset.saving import check_destination
 
-    inputs = [measured, reading.positions, fitting.bs_ports]
+    inputs = [measured, reading.positions, *fitting.inputs()]
     check_destination(out, inputs)
     distances = radii(ring)
     with resuming.keeping(out, inputs):
@@ -125,7 +136,7 @@ def fit(
     """Learn the site, and write a model for `sample` and `predict`."""
     from chanforge.dataset.files import load
 
-    inputs = [measured, reading.positions, fitting.bs_ports]
+    inputs = [measured, reading.positions, *fitting.inputs()]
     check_model_output(out, inputs)
     with resuming.keeping(out, inputs):
         channel_set = load(measured, **reading.given())
@@ -137,57 +148,54 @@ def fit(
     logger.info(f"Wrote the model to {out}.")
 
 
+@grouped
 def sample(
+    *,
     model: ModelFile,
     out: ChannelsOut,
-    count: Annotated[
-        int | None, option("Users with a path, spread over the measured region.")
-    ] = None,
-    ring: Ring = None,
-    at: Annotated[Path | None, option(_AT_HELP, "POSITIONS")] = None,
-    positions_name: PositionsName = None,
-    position_units: PositionUnits = None,
+    users: UserOptions,
+    mean: Annotated[
+        bool, switch("--mean", "Write the expected channel at each position, not a draw.")
+    ] = False,
+    hardware: Hardware,
     out_domain: OutDomain = "antenna",
     normalise: Normalise = False,
     seed: Seed = 0,
     device: Device = None,
     alone: Alone = False,
 ) -> None:
-    """Generate channels: --count of them, or one --at each given position."""
-    from chanforge.dataset.files import load_positions
+    """Generate channels: --count of them, one --at each position, or along routes."""
     from chanforge.dataset.saving import check_destination
 
-    check_destination(out, [model, at])
-    distances = radii(ring)
+    check_destination(out, [model, *users.inputs(), *hardware.inputs()])
 
     from chanforge.generators.model import load_model
 
     fitted = load_model(model, device=device)
-    positions = (
-        None
-        if at is None
-        else load_positions(at, fitted.description, position_units, positions_name)
-    )
     written = fitted.sample_to(
         out,
-        count,
-        at=positions,
-        ring=distances,
+        mean=mean,
         seed=seed,
         domain=out_domain,
         normalise=normalise,
         distributed=not alone,
+        **users.keywords(fitted.description),
+        **hardware.given(),
     )
-    _say_written(written, out)
+    along_routes = users.routes is not None or users.snapshots is not None
+    _say_written(written, out, "snapshots" if along_routes else "users")
 
 
+@grouped
 def predict(
+    *,
     model: ModelFile,
-    at: Annotated[Path, option(_AT_HELP, "POSITIONS")],
+    at: Annotated[Path, option(AT_HELP, "POSITIONS")],
     positions_name: PositionsName = None,
     position_units: PositionUnits = None,
     out: Annotated[Path | None, option("The CSV to write. Default: print it.", "FILE")] = None,
     top: Annotated[int, option("Beams to list for each position.")] = 3,
+    hardware: Hardware,
     as_json: Json = False,
     device: Device = None,
 ) -> None:
@@ -195,14 +203,14 @@ def predict(
     from chanforge.dataset.files import load_positions
 
     if out is not None:
-        check_output(out, [model, at])
+        check_output(out, [model, at, *hardware.inputs()])
         check_extension(out, "a CSV table", ".csv", ".txt")
 
     from chanforge.generators.model import load_model
 
     fitted = load_model(model, device=device)
     positions = load_positions(at, fitted.description, position_units, positions_name)
-    prediction = fitted.predict(positions, top=top)
+    prediction = fitted.predict(positions, top=top, **hardware.given())
     if out is not None:
         with atomic_path(out) as partial, partial.open("w", newline="") as file:
             prediction.write_csv(file)
@@ -213,14 +221,14 @@ def predict(
         prediction.write_csv(sys.stdout)
 
 
-def _say_written(written: "Written", out: Path) -> None:
+def _say_written(written: "Written", out: Path, rows: str = "users") -> None:
     parts = {
         "measured": written.users - written.generated,
         "generated": written.generated,
         "with no path": written.without_path,
     }
     counts = ", ".join(f"{count:,} {kind}" for kind, count in parts.items() if count)
-    logger.info(f"Wrote {written.users:,} users to {out}: {counts}.")
+    logger.info(f"Wrote {written.users:,} {rows} to {out}: {counts}.")
     if written.shards:
         logger.info(
             f"It is the index of {len(written.shards)} shards beside it: keep them together."

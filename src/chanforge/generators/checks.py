@@ -1,6 +1,7 @@
 """Checks of what users pass to generators, made before any long work."""
 
 import os
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ RING_WITHOUT_STATION = (
     "A ring needs the base station's position, which this method neither was given nor finds. "
     "Fit with --bs-position X,Y,Z, or sample at given positions (--at)."
 )
+# No coordinate on Earth is larger, in any frame of metres.
+_LARGEST_M = 1e8
 
 
 def checked_positions(
@@ -28,7 +31,7 @@ def checked_positions(
         at = load_positions(at, site.description())
     try:
         positions = np.array(at, np.float64, ndmin=2)
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
         raise InputError(f"Positions must be an array of numbers ({error}).") from error
     if positions.ndim != 2 or positions.shape[1] not in (2, 3):
         raise InputError(
@@ -40,6 +43,12 @@ def checked_positions(
         raise InputError(
             f"NaN or infinite values in {len(invalid):,} of the positions, first at index "
             f"{invalid[0]} (counting from 0). Remove those rows."
+        )
+    if len(invalid := np.flatnonzero((np.abs(positions) > _LARGEST_M).any(1))):
+        raise InputError(
+            f"The position at index {invalid[0]} (counting from 0) is "
+            f"{positions[invalid[0]].tolist()}, which is not on Earth. Give metres, in the "
+            "coordinates of the measurements."
         )
     # No UTM easting is this small, so these are the latitudes and longitudes that the user knows.
     if site.projection_epsg is not None and np.all(np.abs(positions[:, :2]) <= (90, 360)):
@@ -57,3 +66,12 @@ def check_learnable(measured: ChannelSet) -> None:
             f"{measured.source}: only {users} of the {len(measured):,} users have a path, and a "
             f"model needs at least {FEWEST_USERS}. Add measurements."
         )
+
+
+def described(
+    measured: ChannelSet, bs_side: Any = None, bs_ports: Any = None, ue_ports: Any = None
+) -> ChannelSet:
+    """`measured`, with what is given here in place of what it says about its arrays."""
+    stated = {"bs_side": bs_side, "bs_ports": bs_ports, "ue_ports": ue_ports}
+    stated = {name: value for name, value in stated.items() if value is not None}
+    return replace(measured, **stated) if stated else measured

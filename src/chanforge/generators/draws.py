@@ -1,25 +1,35 @@
 """Users who are placed, and whose channels are generated block by block when asked for."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from enum import IntEnum
+from itertools import chain
 from typing import Any
 
 import numpy as np
-import torch
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from chanforge.dataset.channel_set import ChannelSet
 from chanforge.errors import InputError
 from chanforge.formats.limits import check_memory
-from chanforge.generators.interface import Generator
+from chanforge.generators.deployment import (
+    Deployment,
+    Pieces,
+    block_rows,
+    channel_bytes,
+    silenced,
+)
+from chanforge.generators.deployment import draw as draw
+from chanforge.generators.expectation import expected_channels
+from chanforge.generators.pace import Pace
+from chanforge.generators.whereabouts import Whereabouts
 from chanforge.progress import track
+from chanforge.radio.paths import Paths
+from chanforge.radio.rig import Rig
+from chanforge.training.devices import to_host
 from chanforge.training.randomness import JoinedNoise, RowNoise
 
-BLOCK_ROWS = 2048
-# Large channels come in shorter blocks, so that working memory doesn't grow with them.
-_BLOCK_BYTES = 2**24
 # Of all the channels that are being worked on at one time.
 _BUSY_BYTES = 2**29
 
@@ -31,100 +41,174 @@ class Purpose(IntEnum):
     COVERAGE = 2
     CHANNELS = 3
     FORECAST = 4
+    ROUTES = 5
+    MEAN = 6
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Draws:
     """Each block of rows has noise of its own, so any of them can be made without the others.
 
     Attributes:
-        layout: no users, but the shape and the description of those to come.
-        all_reached: whether the positions were chosen for having a path.
+        mean: whether rows hold the expected channel, in place of a draw.
+        background: whether to work with no threads and no progress bar.
     """
 
-    generator: Generator
-    layout: ChannelSet
-    positions: Float[np.ndarray, "users 3"]
+    deployment: Deployment
+    users: Whereabouts
     seed: int
-    all_reached: bool
+    mean: bool = False
+    background: bool = False
 
     def __len__(self) -> int:
-        return len(self.positions)
+        return len(self.users)
+
+    def __repr__(self) -> str:
+        return f"<Draws: {len(self):,} of {'×'.join(map(str, self.layout.channels.shape[1:]))}>"
+
+    @property
+    def positions(self) -> Float[np.ndarray, "users 3"]:
+        return self.users.positions
+
+    @property
+    def layout(self) -> ChannelSet:
+        """No users, but the shape and the description of those to come."""
+        return self.deployment.layout
+
+    @property
+    def rig(self) -> Rig:
+        """What renders `path_blocks` into `blocks`."""
+        return self.deployment.rig
 
     def share(self, rank: int, size: int) -> range:
         """The rows of one of `size` processes: whole blocks, and so maybe none."""
-        rows = block_rows(self.layout)
+        rows = self.deployment.noise_rows
         blocks = math.ceil(len(self) / rows)
         ends = (min(len(self), rows * math.ceil(blocks * r / size)) for r in (rank, rank + 1))
         return range(*ends)
 
     def blocks(self, rows: range | None = None) -> Iterator[ChannelSet]:
         """The users of `rows`, or all of them, in order and a few at a time."""
-        wanted = range(len(self)) if rows is None else rows
-        if wanted and not (wanted.step == 1 and 0 <= wanted.start < wanted.stop <= len(self)):
-            raise InputError(f"{wanted} is not a run of the {len(self):,} rows. Take a `share`.")
+        wanted = self._run(rows)
 
-        def users(drawn: slice, channels: np.ndarray) -> ChannelSet:
-            kept = slice(max(0, wanted.start - drawn.start), wanted.stop - drawn.start)
-            return generated(self.layout, channels[kept], self.positions[drawn][kept])
+        def made(drawn: slice) -> Iterable[ChannelSet]:
+            parts = (
+                self._set(self.users[piece], channels)[_within(piece, wanted)]
+                for piece, channels in self._pieces(drawn)
+            )
+            return parts if self.deployment.is_bulky else list(parts)
 
-        return self._each_batch(wanted, users)
+        return filter(len, chain.from_iterable(self._each_batch(wanted, made)))
+
+    def path_blocks(self, rows: range | None = None) -> Iterator[tuple[Whereabouts, Paths]]:
+        """As `blocks`, but where the users are and their NumPy paths, in place of channels."""
+        self.deployment.path_generator("Giving paths")
+        if self.mean:
+            raise InputError("The expected channel (--mean) has no paths of its own. Drop one.")
+        wanted = self._run(rows)
+
+        def made(drawn: slice) -> tuple[Whereabouts, Paths]:
+            users, noise = self.users[drawn], self._noise(Purpose.CHANNELS, drawn)
+            paths = self.deployment.paths(users, noise, self.seed).map(to_host)
+            if (covered := self._covered(drawn)) is not None:
+                paths = silenced(paths, covered)
+            return users[_within(drawn, wanted)], paths[_within(drawn, wanted)]
+
+        return self._each_batch(wanted, made)
 
     def collect(self) -> ChannelSet:
         """All users, in memory."""
         check_memory_for(self.layout, len(self))
         channels = np.empty((len(self), *self.layout.channels.shape[1:]), np.complex64)
 
-        def keep(rows: slice, drawn: np.ndarray) -> None:
-            channels[rows] = generated(self.layout, drawn, self.positions[rows]).channels
+        def keep(drawn: slice) -> None:
+            for piece, made in self._pieces(drawn):
+                channels[piece] = made
 
         for _ in self._each_batch(range(len(self)), keep):
             pass
-        return self.layout._with_checked_rows(channels, self.positions, np.ones(len(self), bool))
+        return self._set(self.users, channels)
 
-    def _each_batch(self, rows: range, use: Callable[[slice, np.ndarray], Any]) -> Iterator[Any]:
-        size = block_rows(self.layout)
+    def collect_paths(self) -> Paths:
+        """All users' NumPy paths, in memory."""
+        whole: dict[str, np.ndarray] = {}
+        filled = 0
+        for _, paths in self.path_blocks():
+            parts = paths.parts()
+            if not whole:
+                size = len(self) * sum(part[0].nbytes for part in parts.values())
+                check_memory(f"The paths of {len(self):,} users", size)
+                whole = {n: np.empty((len(self), *p.shape[1:]), p.dtype) for n, p in parts.items()}
+            for name, part in parts.items():
+                whole[name][filled : filled + len(paths)] = part
+            filled += len(paths)
+        return Paths(**whole)
+
+    def _run(self, rows: range | None) -> range:
+        wanted = range(len(self)) if rows is None else rows
+        if wanted and not (wanted.step == 1 and 0 <= wanted.start < wanted.stop <= len(self)):
+            raise InputError(f"{wanted} is not a run of the {len(self):,} rows. Take a `share`.")
+        return wanted
+
+    def _each_batch(self, rows: range, work: Callable[[slice], Any]) -> Iterator[Any]:
+        """The result of `work` on each batch of the blocks that hold `rows`."""
+        size, pace = self.deployment.noise_rows, self.deployment.generator.pace()
         blocks = range(rows.start // size, math.ceil(rows.stop / size)) if rows else range(0)
-        at_once = max(1, _BUSY_BYTES // (size * channel_bytes(self.layout)))
-        pace = self.generator.pace().within(len(blocks), at_once)
+        held = min(size, block_rows(self.layout)) * channel_bytes(self.layout)
+        pace = Pace(1, pace.threads) if self.mean else pace
+        pace = pace.within(len(blocks), 1 if self.background else max(1, _BUSY_BYTES // held))
+        results = pace.map(
+            lambda batch: work(slice(batch.start * size, min(len(self), batch.stop * size))), blocks
+        )
+        batches = math.ceil(len(blocks) / pace.blocks)
+        return results if batches < 2 or self.background else track(results, "Generating", batches)
 
-        def work(batch: range) -> Any:
-            drawn = slice(batch.start * size, batch.stop * size)
-            positions = self.positions[drawn]
+    def _pieces(self, drawn: slice) -> Pieces:
+        """The channels of a batch, each with its rows among all."""
+        users = self.users[drawn]
+        if self.mean:
+            key = (Purpose.MEAN, self.seed, drawn.start)
+            pieces = expected_channels(self.deployment, users.positions, key)
+        else:
+            pieces = self.deployment.pieces(users, self._noise(Purpose.CHANNELS, drawn), self.seed)
+        covered = self._covered(drawn)
 
-            def noise(purpose: Purpose) -> RowNoise:
-                parts = [RowNoise(purpose, block, self.seed) for block in batch]
-                return JoinedNoise(parts, size, len(positions))
+        def placed(rows: slice, channels: np.ndarray) -> tuple[slice, np.ndarray]:
+            if covered is not None:
+                channels[~covered[rows]] = 0
+            return slice(drawn.start + rows.start, drawn.start + rows.stop), channels
 
-            channels = draw(self.generator, positions, noise(Purpose.CHANNELS))
-            if not self.all_reached:
-                channels[~self.generator.draw_coverage(positions, noise(Purpose.COVERAGE))] = 0
-            return use(drawn, channels)
+        return (placed(*piece) for piece in pieces)
 
-        results, batches = pace.map(work, blocks), math.ceil(len(blocks) / pace.blocks)
-        return results if batches < 2 else track(results, "Generating", batches)
+    def _covered(self, drawn: slice) -> Bool[np.ndarray, " users"] | None:
+        """Who has a path. None where the placing has settled that, or the routes' paths do."""
+        if self.users.reached or self.users.route is not None:
+            return None
+        generator, positions = self.deployment.generator, self.positions[drawn]
+        if self.mean:
+            return generator.coverage_chance(positions) >= 0.5
+        return generator.draw_coverage(positions, self._noise(Purpose.COVERAGE, drawn))
 
+    def _noise(self, purpose: Purpose, drawn: slice) -> RowNoise:
+        size = self.deployment.noise_rows
+        blocks = range(drawn.start // size, math.ceil(drawn.stop / size))
+        parts = [RowNoise(purpose, block, self.seed) for block in blocks]
+        return JoinedNoise(parts, size, drawn.stop - drawn.start)
 
-def channel_bytes(layout: ChannelSet) -> int:
-    return layout.channels.itemsize * math.prod(layout.channels.shape[1:])
-
-
-def block_rows(layout: ChannelSet) -> int:
-    return min(BLOCK_ROWS, max(1, _BLOCK_BYTES // channel_bytes(layout)))
+    def _set(self, users: Whereabouts, channels: np.ndarray) -> ChannelSet:
+        return self.layout._with_checked_rows(
+            channels=np.ascontiguousarray(channels),
+            positions=users.positions,
+            synthetic=np.ones(len(users), bool),
+            route=users.route,
+            time_s=users.time_s,
+        )
 
 
 def check_memory_for(layout: ChannelSet, count: int) -> None:
     check_memory(f"{count:,} users", count * (channel_bytes(layout) + 24))
 
 
-@torch.no_grad()
-def draw(
-    generator: Generator, positions: Float[np.ndarray, "users 3"], noise: RowNoise
-) -> np.ndarray:
-    return np.require(generator.draw(positions, noise), np.complex64, "W")
-
-
-def generated(layout: ChannelSet, channels: np.ndarray, positions: np.ndarray) -> ChannelSet:
-    return ChannelSet(
-        channels, positions, synthetic=True, source="generated", **layout.description()
-    )
+def _within(rows: slice, wanted: range) -> slice:
+    """The part of `rows` that is wanted, counted from their first."""
+    return slice(max(0, wanted.start - rows.start), max(0, wanted.stop - rows.start))

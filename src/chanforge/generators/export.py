@@ -7,6 +7,8 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from chanforge.dataset.channel_set import ChannelSet
 from chanforge.dataset.saving import Form, Output
 from chanforge.errors import InputError
@@ -44,12 +46,14 @@ def write_draws(
     """Write what `draws.collect().save(path)` would, with a few blocks in memory at a time.
 
     Args:
-        measured: users to write first, whose description the file takes.
+        measured: users to write first, as `ChannelSet.concatenate` would join them.
         domain, normalise: as for `ChannelSet.save`.
         distributed: under torchrun, the processes that make this same call each write a shard, and
             `path` becomes their index. All return once it is complete.
     """
-    first = draws.layout if measured is None else measured
+    first = draws.layout
+    if measured is not None:
+        first = ChannelSet.concatenate([measured, first])
     output = Output(Path(path), first, len(first) + len(draws), Form(domain, normalise))
     output.check()
     group = _fellow_writers(output, draws) if distributed else Group()
@@ -59,7 +63,10 @@ def write_draws(
 
     def own_parts() -> Iterator[ChannelSet]:
         nonlocal generated, without_path
-        for part in chain([first] * (group.rank == 0), draws.blocks(shares[group.rank])):
+        own = draws.blocks(shares[group.rank])
+        if first.route is not None and draws.layout.route is None:
+            own = _as_routes(own, int(first.route.max()) + 1 + shares[group.rank].start)
+        for part in chain([first] * (group.rank == 0), own):
             generated += int(part.synthetic.sum())
             without_path += len(part) - int(part.has_path.sum())
             yield part
@@ -73,19 +80,27 @@ def write_draws(
     return Written(output.users, generated, without_path, shards)
 
 
+def _as_routes(parts: Iterator[ChannelSet], number: int) -> Iterator[ChannelSet]:
+    """Each user as a route of one snapshot, counted from `number`."""
+    for part in parts:
+        yield replace(part, route=number + np.arange(len(part)), time_s=np.zeros(len(part)))
+        number += len(part)
+
+
 def _fellow_writers(output: Output, draws: Draws) -> Group:
     """torchrun's processes if they all came to write this, and else this one alone."""
     everyone = torchrun_group()
     if everyone.size == 1:
         return everyone
-    model = draws.generator.state()
-    request = output.path.resolve(), output.form, output.layout, model, draws.seed, draws.positions
+    model = draws.deployment.generator.state(), draws.deployment.other_rig
+    users = draws.users, draws.seed, draws.mean
+    request = output.path.resolve(), output.form, output.layout, model, users
     group = everyone.meet(fingerprint(request), PATIENCE)
     if group.size == 1:
         logger.warning(
             f"Rank {everyone.rank} writes {output.path} alone: not all of torchrun's processes "
-            "came with the same model, users, seed and path. If that is meant, distributed=False "
-            "(--alone) saves the wait."
+            "came with the same model, users, rig, seed and path. If that is meant, "
+            "distributed=False (--alone) saves the wait."
         )
     return group
 

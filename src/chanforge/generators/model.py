@@ -2,44 +2,42 @@
 
 import logging
 import os
-from collections.abc import Iterator
-from functools import partial
+from dataclasses import fields
+from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from jaxtyping import Float
 from torch.utils.data import Dataset
 
 from chanforge.checks import checked_seed, whole_number
 from chanforge.dataset.channel_set import ChannelSet
 from chanforge.dataset.diagnosis import stray_positions
+from chanforge.dataset.files import as_channel_set
+from chanforge.dataset.motion import Motion
 from chanforge.dataset.saving import check_destination
 from chanforge.dataset.splitting import measured_rows
 from chanforge.errors import InputError
+from chanforge.formats.patterns import as_pattern
 from chanforge.generators import checks
-from chanforge.generators.draws import (
-    Draws,
-    Purpose,
-    block_rows,
-    channel_bytes,
-    check_memory_for,
-    draw,
-    generated,
-)
+from chanforge.generators.crowds import Crowd, Grounds, looks_like_route
+from chanforge.generators.deployment import BLOCK_ROWS, Deployment, channel_bytes
+from chanforge.generators.draws import Draws, check_memory_for
 from chanforge.generators.export import Written, write_draws
-from chanforge.generators.interface import Generator
-from chanforge.generators.pace import Pace
-from chanforge.generators.placement import Placement
-from chanforge.generators.prediction import FORECAST_DRAWS, Prediction, forecast_from_draws
+from chanforge.generators.interface import Generator, PathGenerator
+from chanforge.generators.prediction import Prediction, html_table, predicted
 from chanforge.generators.registry import DEFAULT_METHOD, METHODS, find_method
 from chanforge.generators.stream import ChannelStream
-from chanforge.progress import track
+from chanforge.radio.arrays import AntennaArray
+from chanforge.radio.paths import Paths
 from chanforge.radio.regions import MeasuredRegion
+from chanforge.radio.rig import Rig
 from chanforge.storage.atomic import PathLike, check_room
 from chanforge.storage.model_file import State, read_model, write_model
 from chanforge.training.devices import choose_device
 from chanforge.training.jobs import job
-from chanforge.training.randomness import RowNoise
 
 logger = logging.getLogger(__name__)
 
@@ -48,7 +46,11 @@ class Model:
     """Generates channels anywhere on one site. Made by `fit` or `load_model`.
 
     Rows are drawn in fixed blocks, each with noise of its own: a seed gives the same first rows
-    however many follow. Rows are independent, so positions along a route are not a time series.
+    however many follow. They are independent of each other, except along a route.
+
+    Attributes:
+        layout: no users, but the shape and the description of the measured channels.
+        path: the file that the model was last read from or written to.
     """
 
     def __init__(
@@ -58,28 +60,42 @@ class Model:
         measured_positions: Float[np.ndarray, "users 3"],
         channel_shape: tuple[int, ...],
         description: dict[str, Any],
+        device: torch.device | None = None,
     ) -> None:
         self.method = method
         self.generator = generator
         self.channel_shape = channel_shape
         self.description = description
-        nobody = np.empty((0, *channel_shape), np.complex64), np.empty((0, 3))
-        self._site = ChannelSet(*nobody, source="generated", **description)
+        self.device = device or torch.device("cpu")
+        self.path: Path | None = None
         self.region = MeasuredRegion(measured_positions)
-        self._block_rows = block_rows(self._site)
+        nobody = np.empty((0, *channel_shape), np.complex64), np.empty((0, 3))
+        layout = ChannelSet(*nobody, source="generated", **description)
+        self._measured = Deployment.measured(generator, layout)
+        self.layout = self._measured.layout
+        self._grounds = Grounds(generator, self.layout, self.region, self.bs_position)
+        self._said: set[str] = set()
 
     def __repr__(self) -> str:
         shape = "×".join(map(str, self.channel_shape))
         return f"<Model {self.method!r}: {shape} channels, {len(self.region.positions):,} measured>"
 
+    def _repr_html_(self) -> str:
+        width, depth, _ = np.ptp(self.region.positions, axis=0)
+        rows = [["Area", f"{width:,.1f} × {depth:,.1f} m"]]
+        if self.layout.carrier_hz is not None:
+            rows.append(["Carrier", f"{self.layout.carrier_hz / 1e9:g} GHz"])
+        rows += [["Finding", finding] for finding in self.generator.findings()]
+        return html_table(repr(self)[1:-1], rows)
+
     @property
     def bs_position(self) -> Float[np.ndarray, "3"] | None:
         """The base station's position as given with the measurements, or else as found."""
-        given = self._site.bs_position
+        given = self.layout.bs_position
         return self.generator.bs_position() if given is None else given
 
     def sample(
-        self, count: Any = None, *, at: Any = None, ring: Any = None, seed: Any = 0
+        self, count: Any = None, *, mean: bool = False, seed: Any = 0, **request: Any
     ) -> ChannelSet:
         """Generate channels in the antenna domain and the measured units.
 
@@ -88,128 +104,193 @@ class Model:
             at: instead, one user at each of these positions: a file, a `ChannelSet`, or (users, 3)
                 or (users, 2) in the coordinates of the measurements.
                 The channel is all zero where no path is drawn.
+            routes: instead, one row for each of a table with the columns route, time_s, x, y and
+                perhaps z: a file, a mapping, an array of such rows, or a `ChannelSet` with routes.
+            speed, snapshots, interval: with `count`, that many routes through the covered area, in
+                metres a second, rows for each route, and seconds between them.
+            face_route: whether the arrays of moving users face the way that they go.
             ring: with `count`, the (inner, outer) horizontal distance from the base station in
                 metres, in place of the measured region.
-            seed: the same seed gives the same users.
+            mean: whether to give the expected channel, up to phase and timing, in place of a draw.
+            seed: the same seed gives the same users. None takes a fresh one.
+
+        The keywords of `rig` choose other hardware.
         """
-        if count is not None:
-            check_memory_for(self._site, whole_number("The count", count))
-        return self.draws(count, at=at, ring=ring, seed=seed).collect()
+        deployment, crowd = self._request(count, mean, **request)
+        check_memory_for(deployment.layout, crowd.rows)
+        return self._placed(deployment, crowd, seed, mean, request).collect()
 
     def sample_to(
         self,
         path: PathLike,
         count: Any = None,
         *,
-        at: Any = None,
-        ring: Any = None,
+        mean: bool = False,
         seed: Any = 0,
         domain: str = "antenna",
         normalise: bool = False,
         distributed: bool = True,
+        **request: Any,
     ) -> Written:
         """Write what `sample(...).save(path)` would, with little of it in memory at a time.
 
         `domain` and `normalise` are those of `ChannelSet.save`. Under torchrun, each process writes
         a shard, unless `distributed` is false.
         """
-        check_destination(path, [at] if isinstance(at, str | os.PathLike) else [])
-        if count is not None:
-            # Placing so many users would itself take minutes.
-            check_room(path, whole_number("The count", count) * channel_bytes(self._site))
-        draws = self.draws(count, at=at, ring=ring, seed=seed)
+        named = [value for value in request.values() if isinstance(value, str | os.PathLike)]
+        check_destination(path, [name for name in named if os.path.lexists(name)])
+        deployment, crowd = self._request(count, mean, **request)
+        # Placing so many users would itself take minutes.
+        check_room(path, crowd.rows * channel_bytes(deployment.layout))
+        draws = self._placed(deployment, crowd, seed, mean, request)
         return write_draws(draws, path, domain=domain, normalise=normalise, distributed=distributed)
 
-    def draws(self, count: Any = None, *, at: Any = None, ring: Any = None, seed: Any = 0) -> Draws:
+    def draws(
+        self, count: Any = None, *, mean: bool = False, seed: Any = 0, **request: Any
+    ) -> Draws:
         """The users that `sample` would give, placed but not yet generated."""
-        seed = checked_seed(seed)
-        if (count is None) == (at is None):
-            raise InputError("Give either a count (--count) or positions (--at).")
-        if at is not None:
-            if ring is not None:
-                raise InputError("A ring (--ring) goes with a count, not with given positions.")
-            return Draws(self.generator, self._site, self._requested(at), seed, all_reached=False)
-        count = whole_number("The count", count)
-        positions = self._placement(ring).first(count, (Purpose.PLACES, seed))
-        if ring is not None:
-            self._report_far(positions)
-        return Draws(self.generator, self._site, positions, seed, all_reached=True)
+        return self._placed(*self._request(count, mean, **request), seed, mean, request)
 
-    def predict(self, at: Any, *, top: Any = 3) -> Prediction:
-        """The chance of coverage, the expected gain and the `top` likeliest transmit beams."""
-        top = whole_number("The number of beams", top)
-        positions = self._requested(at)
-        parts, starts = [], range(0, len(positions), self._block_rows)
-        for start in starts if len(starts) == 1 else track(starts, "Predicting"):
-            block = positions[start : start + self._block_rows]
-            gain_db, chances = self.generator.forecast(block) or self._count_draws(block, start)
-            beams = np.argsort(-chances, axis=1, kind="stable")[:, :top].copy()
-            coverage = self.generator.coverage_chance(block)
-            parts.append((coverage, gain_db, beams, np.take_along_axis(chances, beams, 1)))
-        columns = map(np.concatenate, zip(*parts, strict=True))
-        in_degrees = self._site.projection_epsg is not None
-        return Prediction(self._site.as_coordinates(positions), in_degrees, *columns)
+    def paths(self, count: Any = None, *, seed: Any = 0, **request: Any) -> Paths:
+        """The NumPy paths behind `sample`: `render(paths, model.rig(...))` gives its channels."""
+        return self.draws(count, seed=seed, **request).collect_paths()
 
-    def stream(self, *, ring: Any = None, seed: Any = 0, with_positions: bool = False) -> Dataset:
-        """An endless PyTorch `IterableDataset` of users placed as by `sample(count)`.
+    def rig(self, **hardware: Any) -> Rig:
+        """The measuring rig as it was found, or another. What isn't named stays as measured.
 
-        Its items are channels, or (channel, position) pairs if `with_positions`.
+        Args:
+            tx, rx: a line or a panel, such as 64 or "8x16".
+            spacing, ue_spacing: of the base station's or the user's line or panel, in wavelengths:
+                one number, or those between rows and between columns. By default 0.5.
+            bs_ports, ue_ports: instead, a table of ports in the array's own frame.
+            bearing, tilt: of the base station's boresight, in degrees from x towards y and below
+                the horizon.
+            bs_pattern, ue_pattern: "isotropic", "tr38901", or the file of a table.
+            subcarriers, subcarrier_spacing_hz: an even grid about the carrier.
+            subcarrier_offsets_hz: instead, each subcarrier's distance from the carrier.
+            carrier_hz: another carrier, with the same paths and gains scaled as in free space.
+            portable: treat even the measuring rig as another, with no faults of its own and with
+                paths that suit any rig.
         """
-        blocks = partial(self._endless_blocks, self._placement(ring), checked_seed(seed))
-        return ChannelStream(blocks, with_positions)
+        return self._measured.with_hardware(hardware, self._say_once).rig
 
-    def save(self, path: PathLike) -> None:
-        """Write the model as one safetensors file."""
+    def predict(self, at: Any, *, top: Any = 3, **hardware: Any) -> Prediction:
+        """The chance of coverage, the expected gain and the base station's `top` likeliest beams.
+
+        The keywords of `rig` choose other hardware.
+        """
+        top = whole_number("The number of beams", top)
+        deployment = self._measured.with_hardware(hardware, self._say_once)
+        return predicted(deployment, self._grounds.positions(at), top)
+
+    def stream(self, *, seed: Any = 0, with_positions: bool = False, **request: Any) -> Dataset:
+        """An endless PyTorch `IterableDataset` of fresh users, with the keywords of `sample`.
+
+        Its items are channels, or (channel, position) pairs if `with_positions`. Along routes an
+        item is a whole route, with snapshots on its first axis. Given positions or routes come
+        round again and again, each time with a new draw.
+        """
+        count = None
+        if request.get("at") is None and request.get("routes") is None:
+            motion = Motion.of(*map(request.get, ("speed", "snapshots", "interval")))
+            count = max(1, BLOCK_ROWS // (motion.snapshots if motion else 1))
+        deployment, crowd = self._request(request.pop("count", count), False, **request)
+        return ChannelStream(deployment, crowd, checked_seed(seed), with_positions)
+
+    def state(self) -> State:
+        """What `save` writes."""
         settings = {
             "method": self.method,
             "channel_shape": self.channel_shape,
             "description": self.description,
         }
         state = State(settings, {"positions": self.region.positions})
-        write_model(path, state.with_parts(generator=self.generator.state()))
+        return state.with_parts(generator=self.generator.state())
 
-    def _requested(self, at: Any) -> Float[np.ndarray, "users 3"]:
-        usual_height = np.quantile(self.region.positions[:, 2], 0.5, method="lower")
-        positions = checks.checked_positions(at, self._site, float(usual_height))
-        self._report_far(positions)
-        return positions
+    def save(self, path: PathLike) -> None:
+        """Write the model as one safetensors file."""
+        write_model(path, self.state())
+        self.path = Path(path).absolute()
 
-    def _report_far(self, positions: Float[np.ndarray, "users 3"]) -> None:
-        distances = self.region.distances(positions)
-        if far := int((distances > self.region.reach).sum()):
-            logger.warning(
-                f"{far:,} of {len(positions):,} positions lie more than {self.region.reach:,.0f} m "
-                f"from every measurement (up to {distances.max():,.0f} m): the model extrapolates."
+    def export(self, path: PathLike, count: Any = None, **options: Any) -> Any:
+        """Write users' paths for other tools: see `chanforge.exchange.export.export`."""
+        return _use("exchange.export").export(self, path, count, **options)
+
+    def to_sionna(self, direction: str = "downlink", **options: Any) -> Any:
+        """A Sionna `ChannelModel` of the site: see `chanforge.exchange.sionna.to_sionna`."""
+        return _use("exchange.sionna").to_sionna(self, direction, **options)
+
+    def estimate(self, observed: Any, *arguments: Any, **options: Any) -> Any:
+        """Whole channels from noisy or partial ones: see `chanforge.uses.estimation.estimate`."""
+        return _use("uses.estimation").estimate(self, observed, *arguments, **options)
+
+    def locate(self, channels: Any, **options: Any) -> Any:
+        """Where each of `channels` was measured: see `chanforge.uses.location.locate`."""
+        return _use("uses.location").locate(self, channels, **options)
+
+    def plan(self, count: Any, **options: Any) -> Any:
+        """The `count` best places to measure next: see `chanforge.uses.planning.plan`."""
+        return _use("uses.planning").plan(self, count, **options)
+
+    def covariances(self, **options: Any) -> Any:
+        """The site's channel covariances: see `chanforge.uses.covariances.covariances`."""
+        return _use("uses.covariances").covariances(self, **options)
+
+    def plot(self, path: PathLike | None = None, **options: Any) -> Any:
+        """A map of the site: see `chanforge.reporting.site_map.plot_site`."""
+        return _use("reporting.site_map").plot_site(self, path, **options)
+
+    def _request(
+        self,
+        count: Any,
+        expected: bool,
+        *,
+        at: Any = None,
+        ring: Any = None,
+        routes: Any = None,
+        speed: Any = None,
+        snapshots: Any = None,
+        interval: Any = None,
+        face_route: bool = False,
+        **hardware: Any,
+    ) -> tuple[Deployment, Crowd]:
+        motion = Motion.of(speed, snapshots, interval)
+        deployment = self._measured.with_hardware(hardware, self._say_once)
+        if routes is not None or motion is not None:
+            if expected:
+                raise InputError("The expected channel (--mean) is for positions (--at).")
+            deployment = deployment.for_routes(self._say_once)
+        return deployment, self._grounds.crowd(count, at, ring, routes, motion, face_route)
+
+    def _placed(
+        self, deployment: Deployment, crowd: Crowd, seed: Any, mean: bool, request: dict[str, Any]
+    ) -> Draws:
+        seed, at = checked_seed(seed), request.get("at")
+        users = crowd.place(seed)
+        if request.get("ring") is not None:
+            self._grounds.report_far(users.positions)
+        # A set's positions are asked for to compare with it, wherever they lie.
+        typed = not (at is None or mean or isinstance(at, ChannelSet))
+        if (
+            typed
+            and isinstance(self.generator, PathGenerator)
+            and looks_like_route(users.positions)
+        ):
+            self._say_once(
+                "These positions look like a route, but each gets an independent draw. For "
+                "channels that change smoothly, add the columns route and time_s, and use --routes."
             )
+        return Draws(deployment, users, seed, mean)
 
-    def _placement(self, ring: Any) -> Placement:
-        return Placement.over(self.region, ring, self.bs_position, self.generator)
-
-    def _endless_blocks(
-        self, placement: Placement, seed: int, key: tuple[int, ...]
-    ) -> Iterator[ChannelSet]:
-        for index, covered in enumerate(placement.batches((Purpose.PLACES, seed, *key), Pace())):
-            for start in range(0, len(covered), self._block_rows):
-                positions = covered[start : start + self._block_rows]
-                yield self._drawn(positions, Purpose.CHANNELS, index, seed, *key, start)
-
-    def _count_draws(
-        self, positions: Float[np.ndarray, "users 3"], first_row: int
-    ) -> tuple[np.ndarray, ...]:
-        parts, step = [], max(1, self._block_rows // FORECAST_DRAWS)
-        for start in range(0, len(positions), step):
-            repeated = positions[start : start + step].repeat(FORECAST_DRAWS, axis=0)
-            drawn = self._drawn(repeated, Purpose.FORECAST, first_row + start)
-            parts.append(forecast_from_draws(drawn, FORECAST_DRAWS))
-        return tuple(map(np.concatenate, zip(*parts, strict=True)))
-
-    def _drawn(self, positions: Float[np.ndarray, "users 3"], *key: int) -> ChannelSet:
-        return generated(self._site, draw(self.generator, positions, RowNoise(*key)), positions)
+    def _say_once(self, sentence: str) -> None:
+        if sentence not in self._said:
+            self._said.add(sentence)
+            logger.warning(sentence)
 
 
 def fit(
-    measured: ChannelSet,
-    method: str = DEFAULT_METHOD,
+    measured: Any,
+    method: Any = DEFAULT_METHOD,
     *,
     seed: Any = 0,
     device: str | None = None,
@@ -219,20 +300,35 @@ def fit(
     """Learn a site from `measured` channels and their positions.
 
     Args:
-        measured: at least 10 users with a path. Those with none show where coverage ends.
+        measured: a `ChannelSet`, a file or a list of them, with at least 10 users who have a path.
+            Those with none show where coverage ends.
         method: the default site model, or a published method or baseline (see docs/methods.md).
-        seed: the same seed gives the same model on one machine.
+        seed: the same seed gives the same model on one machine. None takes a fresh one.
         device: "cpu", "cuda" or "cuda:N". By default, CUDA when it is present.
         distributed: under torchrun, share the training with the other processes, each of which
             makes the same call and gets the same model.
-        settings: the method's own, such as `steps`. None stands for the default.
+        settings: `bs_side`, `bs_ports` and `ue_ports`, in place of the set's own; `bs_pattern` and
+            `ue_pattern`, the elements that measured; and the method's, such as `steps`. None stands
+            for the default.
     """
+    measured = as_channel_set(measured, "The measurements")
+    if not isinstance(method, str):
+        raise InputError(
+            f"The second argument names a method, and is {type(method).__name__} here. Give "
+            "several sets as one list, and positions as ChannelSet(channels, positions)."
+        )
     chosen = find_method(method)
-    # NumPy's scalars would fit well, and then fail to be saved as JSON.
-    settings = {name: v.item() if isinstance(v, np.generic) else v for name, v in settings.items()}
-    if settings.get("steps") is not None:
-        whole_number("The number of steps", settings["steps"])
-    method_settings = chosen.settings(method, settings)
+    arrays = {name: settings.pop(name, None) for name in ("bs_side", "bs_ports", "ue_ports")}
+    measured = checks.described(measured, **arrays)
+    known = {setting.name for setting in fields(chosen.load().Settings)}
+    settings |= {name: getattr(measured, name) for name in known & arrays.keys()}
+    if "ue_ports" not in known and (ports := settings.get("bs_ports")):
+        settings["bs_ports"] = (
+            arrays["bs_ports"]
+            if arrays["bs_ports"] is not None
+            else (AntennaArray(ports.coordinates, ports.polarisations))
+        )
+    method_settings = chosen.settings(method, _plain(settings))
     seed, torch_device = checked_seed(seed), choose_device(device)
     measured = _without_generated_rows(measured)
     measured = _without_strays(measured)
@@ -244,7 +340,7 @@ def fit(
         generator = chosen.load().fit(measured, method_settings, seed, torch_device)
     for finding in generator.findings():
         logger.info(finding)
-    return Model(method, generator, positions, shape, measured.description())
+    return Model(method, generator, positions, shape, measured.description(), torch_device)
 
 
 def load_model(path: PathLike, *, device: str | None = None) -> Model:
@@ -258,7 +354,23 @@ def load_model(path: PathLike, *, device: str | None = None) -> Model:
         raise InputError(f"{path}: this release has no method {method!r}. Upgrade chanforge.")
     generator = METHODS[method].load().restore(state.part("generator"), torch_device)
     shape, description = tuple(state.settings["channel_shape"]), state.settings["description"]
-    return Model(method, generator, state.arrays["positions"], shape, description)
+    model = Model(method, generator, state.arrays["positions"], shape, description, torch_device)
+    model.path = Path(path).absolute()
+    return model
+
+
+def _use(module: str) -> Any:
+    """A module that builds on models, and so is imported only when a model is put to that use."""
+    return import_module(f"chanforge.{module}")
+
+
+def _plain(settings: dict[str, Any]) -> dict[str, Any]:
+    """`settings` as generators take them."""
+    # NumPy's scalars would fit well, and then fail to be saved as JSON.
+    plain = {name: v.item() if isinstance(v, np.generic) else v for name, v in settings.items()}
+    if plain.get("steps") is not None:
+        plain["steps"] = whole_number("The number of steps", plain["steps"])
+    return plain | {name: as_pattern(plain.get(name)) for name in ("bs_pattern", "ue_pattern")}
 
 
 def _without_generated_rows(measured: ChannelSet) -> ChannelSet:

@@ -3,7 +3,7 @@
 import math
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -38,6 +38,7 @@ class Placement:
     generator: Generator
     mast: np.ndarray | None = None
     clearance: float = 0.0
+    least_chance: float = 0.0
 
     @classmethod
     def over(
@@ -61,18 +62,23 @@ class Placement:
         proven = squares[0] - 3 * np.diff(squares).mean()
         return cls(measured, generator, mast, 0.95 * float(np.sqrt(max(0.0, proven))))
 
+    def well_covered(self) -> "Placement":
+        """Only where a path is likelier than not or, on a patchy site, over its better half."""
+        chances = self.generator.coverage_chance(self.first(_CANDIDATES, (0,)))
+        return replace(self, least_chance=min(0.5, float(np.quantile(chances, 0.5))))
+
     def first(self, count: int, key: tuple[int, ...]) -> Float[np.ndarray, "count 3"]:
         check_memory(f"The positions of {count:,} users", 24 * count)
         positions, filled, blocks = np.empty((count, 3)), 0, math.ceil(count / _CANDIDATES)
         # A few to spare, for those that fall too close to the mast.
         blocks += blocks // 16
-        for batch in self.batches(key, self.generator.pace().within(blocks), blocks):
+        for batch in self._batches(key, self.generator.pace().within(blocks), blocks):
             positions[filled : filled + len(batch)] = batch[: count - filled]
             if (filled := filled + len(batch)) >= count:
                 break
         return positions
 
-    def batches(self, key: tuple[int, ...], pace: Pace, expected: int = 0) -> Iterator[np.ndarray]:
+    def _batches(self, key: tuple[int, ...], pace: Pace, expected: int) -> Iterator[np.ndarray]:
         """Endless positions, which depend on `key` alone, in batches of varying length.
 
         Threads don't work ahead of the `expected` number of blocks until more are asked for.
@@ -95,4 +101,6 @@ class Placement:
         kept = self.generator.draw_coverage(positions, noise)
         if self.mast is not None:
             kept = kept & (horizontal_distances(positions, self.mast) >= self.clearance)
+        if self.least_chance:
+            kept = kept & (self.generator.coverage_chance(positions) >= self.least_chance)
         return positions[kept]

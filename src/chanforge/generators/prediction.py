@@ -1,19 +1,24 @@
 """What to expect at given positions, without a dataset."""
 
 import csv
+import html
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Complex, Float
 
 from chanforge.dataset.channel_set import ChannelSet
+from chanforge.generators.deployment import Deployment
+from chanforge.generators.draws import Purpose
+from chanforge.progress import track
 from chanforge.radio.beamspace import to_beamspace
 
 FORECAST_DRAWS = 64
+_SHOWN_ROWS = 10
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Prediction:
     """One row for each position. Gain and beams hold for a user who has a path there."""
 
@@ -26,15 +31,37 @@ class Prediction:
     gain_db: np.ndarray
     """(users,): the expected value of the channel's squared Frobenius norm in dB."""
     beams: np.ndarray
-    """(users, top): transmit DFT beams, likeliest first, numbered as by `to_beamspace`."""
+    """(users, top): the base station's DFT beams, likeliest first, as `to_beamspace` counts."""
     beam_probabilities: np.ndarray
     """(users, top): the chance that each of those holds the largest beamspace entry."""
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def __repr__(self) -> str:
+        return (
+            f"<Prediction: {len(self):,} positions, {self.coverage.mean():.0%} covered, "
+            f"top {self.beams.shape[1]} beams>"
+        )
+
+    def _repr_html_(self) -> str:
+        columns = self._columns()
+        shown = zip(*(values[:_SHOWN_ROWS].tolist() for values in columns.values()), strict=True)
+        rows = [[f"{value:.10g}" for value in row] for row in shown]
+        more = [["…"] * len(columns)] * (len(self) > _SHOWN_ROWS)
+        return html_table(repr(self)[1:-1], [list(columns), *rows, *more])
 
     def as_dict(self) -> dict[str, np.ndarray]:
         return {name: value for name, value in vars(self).items() if name != "in_degrees"}
 
     def write_csv(self, file: Any) -> None:
         """Write one row a position to an open text file. `sample(at=)` reads its positions."""
+        columns = self._columns()
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(columns)
+        writer.writerows(zip(*(column.tolist() for column in columns.values()), strict=True))
+
+    def _columns(self) -> dict[str, np.ndarray]:
         names = ("latitude", "longitude", "height") if self.in_degrees else ("x", "y", "z")
         columns = dict(zip(names, self.positions.T, strict=True))
         columns["coverage"] = self.coverage.astype(float).round(4)
@@ -44,17 +71,43 @@ class Prediction:
             columns[f"probability_{rank + 1}"] = (
                 self.beam_probabilities[:, rank].astype(float).round(4)
             )
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(columns)
-        writer.writerows(zip(*(column.tolist() for column in columns.values()), strict=True))
+        return columns
 
 
-def forecast_from_draws(
-    draws: ChannelSet, each: int
-) -> tuple[Float[np.ndarray, " users"], Float[np.ndarray, "users tx"]]:
-    """Mean gain in dB, and each beam's share of the peaks, over runs of `each` draws."""
-    beams = to_beamspace(draws.channels, draws.rx_shape, draws.tx_shape)
-    beam_count = beams.shape[2]
-    peaks = (np.abs(beams) ** 2).reshape(*beams.shape[:3], -1).sum(3).max(1).argmax(1)
-    shares = (peaks.reshape(-1, each, 1) == np.arange(beam_count)).mean(1)
-    return 10 * np.log10(draws.power).reshape(-1, each).mean(1), shares
+def predicted(
+    deployment: Deployment, positions: Float[np.ndarray, "users 3"], top: int
+) -> Prediction:
+    generator, layout, size = deployment.generator, deployment.layout, deployment.noise_rows
+    parts, starts = [], range(0, len(positions), size)
+    for start in starts if len(starts) == 1 else track(starts, "Predicting"):
+        block = positions[start : start + size]
+        forecast = generator.forecast(block) if deployment.other_rig is None else None
+        if forecast is None:
+            draws = deployment.repeated(block, FORECAST_DRAWS, (Purpose.FORECAST, start))
+            gains, shares = zip(*(_counted(few, layout) for few in draws), strict=True)
+            forecast = np.concatenate(gains), np.concatenate(shares)
+        gain_db, chances = forecast
+        beams = np.argsort(-chances, axis=1, kind="stable")[:, :top].copy()
+        coverage = generator.coverage_chance(block)
+        parts.append((coverage, gain_db, beams, np.take_along_axis(chances, beams, 1)))
+    columns = map(np.concatenate, zip(*parts, strict=True))
+    in_degrees = layout.projection_epsg is not None
+    return Prediction(layout.as_coordinates(positions), in_degrees, *columns)
+
+
+def html_table(caption: str, rows: list[list[str]]) -> str:
+    """For a notebook."""
+    lines = ("".join(f"<td>{html.escape(cell)}</td>" for cell in row) for row in rows)
+    body = "".join(f"<tr>{line}</tr>" for line in lines)
+    return f"<table><caption>{html.escape(caption)}</caption>{body}</table>"
+
+
+def _counted(
+    draws: Complex[np.ndarray, "users draws rx tx *subcarriers"], layout: ChannelSet
+) -> tuple[Float[np.ndarray, " users"], Float[np.ndarray, "users beams"]]:
+    """Mean gain in dB, and each of the base station's beams' share of the peaks."""
+    beams = to_beamspace(draws.reshape(-1, *draws.shape[2:]), layout.rx_shape, layout.tx_shape)
+    powers = np.square(np.abs(beams), dtype=float).reshape(*draws.shape[:4], -1).mean(4)
+    best = powers.max(3 if layout.is_uplink() else 2)
+    shares = (best.argmax(2)[..., None] == np.arange(best.shape[2])).mean(1)
+    return 10 * np.log10(powers.sum((2, 3))).mean(1), shares

@@ -1,28 +1,32 @@
 """Fresh channels for a training loop, with nothing stored."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from itertools import count
 from typing import Any
 
+import numpy as np
 import torch
 from torch import distributed
 from torch.utils.data import IterableDataset, get_worker_info
 
-from chanforge.dataset.channel_set import ChannelSet
-
-# Endless blocks of users, which depend on the given key alone.
-BlockSource = Callable[[tuple[int, ...]], Iterator[ChannelSet]]
+from chanforge.dataset.validation import rows_by_route
+from chanforge.generators.crowds import Crowd
+from chanforge.generators.deployment import Deployment, block_rows
+from chanforge.generators.draws import Draws
 
 
 class ChannelStream(IterableDataset):
-    """Endless complex64 channels, different for each worker, rank and pass.
+    """Endless complex64 channels, or whole routes, different for each worker, rank and pass.
 
     Workers take their share of the key from their `DataLoader`, as is usual in PyTorch: give the
     loader a seeded `generator` to repeat a run that has workers.
     """
 
-    def __init__(self, blocks: BlockSource, with_positions: bool) -> None:
-        self._blocks = blocks
+    def __init__(
+        self, deployment: Deployment, crowd: Crowd, seed: int, with_positions: bool
+    ) -> None:
+        self._deployment, self._crowd, self._seed = deployment, crowd, seed
         self._with_positions = with_positions
         self._passes = 0
         # Read here: a spawned worker is no member of its parent's process group.
@@ -33,7 +37,23 @@ class ChannelStream(IterableDataset):
         worker = get_worker_info()
         self._passes += 1
         key = (self._rank, self._passes, *((worker.id + 1, worker.seed) if worker else (0, 0)))
-        for block in self._blocks(key):
-            channels = torch.from_numpy(block.channels)
-            positions = torch.from_numpy(block.require_positions())
-            yield from zip(channels, positions, strict=True) if self._with_positions else channels
+        for turn in count():
+            entropy = np.random.SeedSequence((self._seed, *key, turn))
+            for channels, positions in self._items(int(entropy.generate_state(1)[0])):
+                yield (channels, positions) if self._with_positions else channels
+
+    def _items(self, seed: int) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+        """One crowd's users or routes, each with its positions."""
+        users = self._crowd.place(seed)
+        if users.route is None:
+            for block in Draws(self._deployment, users, seed, background=True).blocks():
+                positions = torch.tensor(block.positions)
+                yield from zip(torch.from_numpy(block.channels), positions, strict=True)
+            return
+        routes = rows_by_route(users.route, users.time_s)
+        step = max(1, block_rows(self._deployment.layout) // max(map(len, routes)))
+        for start in range(0, len(routes), step):
+            few = routes[start : start + step]
+            draws = Draws(self._deployment, users[np.concatenate(few)], seed, background=True)
+            parts, lengths = (draws.collect().channels, draws.positions), list(map(len, few))
+            yield from zip(*(torch.from_numpy(part).split(lengths) for part in parts), strict=True)
