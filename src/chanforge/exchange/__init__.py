@@ -1,0 +1,1 @@
+"""A model's paths in other tools: files of paths, Sionna and DeepMIMO."""
