@@ -27,6 +27,12 @@ def whole_number(name: str, value: Any, least: int = 1, most: int | float = math
     return int(value)
 
 
+def checked_count(count: Any) -> int:
+    """A number of users, which may be written as 1e6."""
+    is_whole = isinstance(count, float) and count.is_integer()
+    return whole_number("The count", int(count) if is_whole else count)
+
+
 def real_number(
     name: str, value: Any, least: int | float, most: int | float = math.inf, ends: str = "[)"
 ) -> float:

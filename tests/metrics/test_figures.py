@@ -8,10 +8,14 @@ import pytest
 from chanforge import ChannelSet, simulate
 from chanforge.metrics import beams, detector
 from chanforge.metrics.copying import COPY_SIMILARITY, copies
+from chanforge.metrics.likeness import beam_efficiency, eigenbeams, similarity
 from chanforge.metrics.pairing import nearest_others, same_places
+from chanforge.metrics.port_order import grid_order
 from chanforge.metrics.quantities import quantities
 from chanforge.metrics.users import Users, View
 from chanforge.metrics.wideband import wideband_figures
+from chanforge.radio.arrays import array_axes
+from chanforge.radio.ports import PortTable
 
 
 def users_of(channels, **description):
@@ -30,6 +34,7 @@ def test_one_path_has_rank_one_and_no_spread():
         "gain_db": 10 * np.log10(32) - 500,
         "spectral_efficiency": np.log2(1 + 10 * 2),
         "effective_rank": 1,
+        "fading_depth_db": 0,
         "angular_spread_deg": 0,
         "delay_spread_ns": 0,
     }
@@ -132,5 +137,44 @@ def test_places_are_matched_in_any_order_and_never_by_row_alone():
 
 
 def test_a_user_at_a_repeated_position_is_not_its_own_neighbour():
-    _, others = nearest_others(np.zeros((6, 3)))
+    _, others = nearest_others(np.zeros((6, 3)), np.arange(6))
     assert (others != np.arange(6)).all()
+
+
+def test_the_nearest_user_of_another_group_is_found():
+    rng = np.random.default_rng(0)
+    positions, groups = rng.random((200, 3)), np.arange(200) % 11
+    apart = np.linalg.norm(positions[:, None] - positions, axis=2)
+    apart[groups[:, None] == groups] = np.inf
+    np.testing.assert_array_equal(nearest_others(positions, groups)[1], apart.argmin(1))
+
+
+def test_rayleigh_fading_lies_two_and_a_half_decibels_deep():
+    channels = np.random.default_rng(0).standard_normal((20, 4, 16, 16, 2)) @ [1, 1j]
+    assert quantities(users_of(channels))["fading_depth_db"].mean() == pytest.approx(2.5, abs=0.05)
+
+
+@pytest.mark.parametrize("shape", [(1, 16, 2), (2, 4, 8)])
+def test_likeness_ignores_timing_and_the_order_of_ports(shape):
+    rng = np.random.default_rng(0)
+    one, other = rng.standard_normal((2, 300, *shape, 2)) @ [1, 1j]
+    delayed = users_of(one * waves(rng.random(300), shape[2])[:, None, None])
+    assert similarity(users_of(one), delayed) == pytest.approx(1)
+    tried = eigenbeams(delayed)[:, None]
+    assert beam_efficiency(users_of(one), eigenbeams(users_of(one)), tried) == pytest.approx(1)
+    for order in (np.arange(shape[1]), rng.permutation(shape[1])):
+        strangers = similarity(users_of(one[:, :, order]), users_of(other[:, :, order]))
+        assert strangers.mean() == pytest.approx(1 / (shape[0] * shape[1]), rel=0.15)
+
+
+@pytest.mark.parametrize("shape", [(8,), (2, 4), (4, 4)])
+def test_a_table_of_ports_gives_the_grid_in_any_order_and_frame(shape):
+    rng, table = np.random.default_rng(0), PortTable.uniform(shape)
+    turned = 0.08 * table.coordinates @ array_axes(2.0, 0.2).T + [4e5, 5e6, 20]
+    stored = grid_order(replace(table, coordinates=turned))
+    np.testing.assert_array_equal(stored, np.arange(len(table)).reshape(shape))
+    order = rng.permutation(len(table))
+    found = order[grid_order(replace(table, coordinates=turned[order]))]
+    assert found.shape == shape
+    assert (np.abs(np.diff(found)) == 1).all()
+    assert grid_order(replace(table, coordinates=rng.random((len(table), 3)))) is None

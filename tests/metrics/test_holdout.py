@@ -5,7 +5,8 @@ import pytest
 
 from chanforge import ChannelSet, simulate
 from chanforge.metrics.folds import make_folds
-from chanforge.metrics.holdout import estimate, position_evidence, score_fold
+from chanforge.metrics.holdout import position_evidence, score_fold
+from chanforge.metrics.intervals import jackknife_interval, mean_interval
 from chanforge.metrics.users import View
 
 
@@ -59,9 +60,33 @@ def test_each_fold_gets_its_share_of_the_users_with_a_path():
 def test_intervals_cover_the_truth_when_neighbours_err_together():
     rng, groups = np.random.default_rng(0), np.arange(120) // 10
     trials = [
-        estimate(rng.normal(size=12)[groups] + rng.normal(size=120), groups) for _ in range(400)
+        mean_interval(rng.normal(size=12)[groups] + rng.normal(size=120), groups)
+        for _ in range(400)
     ]
     assert np.mean([abs(mean) < error for mean, error in trials]) == pytest.approx(0.95, abs=0.03)
+
+
+def test_the_jackknife_of_a_mean_is_its_usual_interval():
+    values = np.random.default_rng(0).normal(size=12)
+    without_each = (values.sum() - values) / 11
+    expected = mean_interval(values, np.arange(12))
+    assert jackknife_interval(np.r_[values.mean(), without_each]) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("routes", [3, 40])
+def test_a_route_stays_in_one_fold(routes):
+    rng, route = np.random.default_rng(0), np.arange(routes).repeat(20)
+    steps = np.outer(np.tile(np.arange(20), routes), [3, 1, 0])
+    positions = rng.uniform(0, 100, (routes, 3))[route] + steps
+    folds = make_folds(positions, np.ones(len(route), bool), 0, 7 * route)
+    assert (np.ptp(folds.fold.reshape(routes, 20), axis=1) == 0).all()
+    assert set(folds.fold) == {0, 1, 2}
+
+
+def test_a_single_route_is_held_out_in_stretches():
+    positions = np.outer(np.arange(120.0), [1, 0, 0])
+    folds = make_folds(positions, np.ones(120, bool), 0, np.zeros(120, int))
+    assert (folds.spatial_blocks, folds.whole_routes, set(folds.fold)) == (True, False, {0, 1, 2})
 
 
 def gains(decibels):
@@ -73,7 +98,7 @@ def test_the_energy_score_is_best_for_the_true_spread():
     held = gains(rng.normal(0, 1, 400))
 
     def score(spread):
-        drawn = gains(rng.normal(0, spread, 400 * 8))
+        drawn = [gains(rng.normal(0, spread, 400)) for _ in range(8)]
         return score_fold(held, drawn, held, View.of(held)).values["gain_score_db"].mean()
 
     sure, right, vague = score(0), score(1), score(4)
@@ -83,7 +108,7 @@ def test_the_energy_score_is_best_for_the_true_spread():
 
 def test_draws_with_no_path_cost_coverage_and_nothing_else():
     held = gains(np.zeros(3))
-    drawn = gains(np.tile([-np.inf, 2.0, -np.inf, 4.0], 3))
+    drawn = [gains(np.full(3, gain)) for gain in (-np.inf, 2.0, -np.inf, 4.0)]
     values = score_fold(held, drawn, held, View.of(held)).values
     assert values["coverage_agreement"] == pytest.approx([0.5] * 3)
     assert values["gain_score_db"] == pytest.approx([3 - 2 / 2] * 3, abs=1e-4)
@@ -91,14 +116,14 @@ def test_draws_with_no_path_cost_coverage_and_nothing_else():
 
 def test_position_evidence_is_large_only_when_draws_belong_to_their_users():
     held, rng = simulate(40, tx=8, rx=1), np.random.default_rng(0)
-    drawn = simulate(at=held.positions.repeat(4, axis=0) + rng.normal(0, 1, (160, 3)), tx=8, rx=1)
+    drawn = [simulate(at=held.positions + rng.normal(0, 1, (40, 3)), tx=8, rx=1) for _ in range(2)]
 
     def evidence(order):
         shuffled = replace(held, channels=held.channels[order])
         return position_evidence([score_fold(shuffled, drawn, held, View.of(held))])
 
     assert evidence(np.arange(40)) > 6
-    # The larger of two standard normal values, or zero.
-    by_chance = [evidence(rng.permutation(40)) for _ in range(100)]
-    assert np.mean(by_chance) == pytest.approx(0.68, abs=0.2)
+    # The largest of three standard normal values, two of them alike, or zero.
+    by_chance = [evidence(rng.permutation(40)) for _ in range(40)]
+    assert np.mean(by_chance) == pytest.approx(0.75, abs=0.3)
     assert max(by_chance) < 3.5

@@ -71,6 +71,15 @@ def test_the_page_stands_alone_with_the_verdict_first_and_names_as_text(evaluati
     assert f"{evaluation.figures['delay_spread_distance_ns']:.3f}" in seen["figures"]
 
 
+def test_a_notebook_shows_the_verdict_and_a_prompt_one_line(evaluation):
+    assert evaluation.verdict.headline in evaluation._repr_html_()
+    assert f"{evaluation.figures['similarity']:.3f}" in evaluation._repr_html_()
+    named = replace(evaluation, verdict=replace(evaluation.verdict, reasons=(NAME,)))
+    assert "<img" not in named._repr_html_()
+    assert repr(evaluation).startswith(f"<Evaluation {evaluation.verdict.code!r}: ")
+    assert len(repr(evaluation)) < 100 + len(NAME)
+
+
 def test_single_antennas_without_positions_get_the_pictures_that_apply():
     channels = simulate(20, tx=1, rx=1).channels
     comparison = evaluate(ChannelSet(channels[:4]), ChannelSet(channels[4:])).comparison

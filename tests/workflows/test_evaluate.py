@@ -48,6 +48,85 @@ def test_right_channels_at_wrong_positions_are_found_out():
     assert result.verdict.code == "differs"
 
 
+def test_position_is_judged_in_sets_that_share_none(site):
+    real, elsewhere = site[1], simulate(600, users_seed=1, **SMALL)
+    assert evaluate(elsewhere, real[:99]).figures["position_skill"] > 0.9
+    result = evaluate(replace(elsewhere, positions=elsewhere.positions[::-1]), real)
+    assert abs(result.figures["position_skill"]) < 0.2
+    assert result.verdict.code == "differs"
+    assert "positions" in result.verdict.advice
+
+
+def test_rounding_in_normalised_gains_gives_nothing_away(site):
+    real, generated = (
+        replace(each, channels=each.channels * scale / np.sqrt(each.power)[:, None, None])
+        for each, scale in zip(site[1:], (1, 1 + 1e-6), strict=True)
+    )
+    assert evaluate(generated, real).verdict.code == "faithful"
+
+
+def test_the_true_channels_are_faithful_to_their_noisy_measurements():
+    clean = simulate(150, tx=8, rx=1, subcarriers=24, subcarrier_spacing_hz=1e5)
+    noise = np.random.default_rng(0).standard_normal((*clean.channels.shape, 2)) @ [1, 1j]
+    noise *= np.sqrt(clean.power / 8 / 20)[:, None, None, None]
+    real = replace(clean, channels=clean.channels + noise)
+    result = evaluate(clean, real)
+    assert result.verdict.code == "faithful"
+    assert any("SNR of 10 dB" in reason for reason in result.verdict.reasons)
+    assert result.figures["similarity"] == pytest.approx(0.92, abs=0.02)
+    assert evaluate(real, clean).verdict.code == "differs"
+
+
+def test_rounding_or_junk_on_guard_tones_is_as_good_as_zeros():
+    users, live = simulate(60, tx=4, rx=1, subcarriers=8), np.arange(8) % 4 > 0
+    exact = replace(users, channels=users.channels * live)
+    expected = evaluate(exact[:30], exact[30:]).figures
+    for channels in (np.fft.fft(np.fft.ifft(exact.channels)), np.where(live, users.channels, 9)):
+        real = replace(users, channels=channels)[30:]
+        assert evaluate(exact[:30], real).figures == pytest.approx(expected, abs=1e-3)
+
+
+def test_ports_in_any_order_are_judged_without_beams_or_by_their_table():
+    users = simulate(80, tx=16, rx=1)
+    nearby = replace(simulate(at=users.positions + 1, tx=16, rx=1), positions=users.positions)
+    order = np.random.default_rng(0).permutation(16)
+    shuffled = [ChannelSet(s.channels[..., order], s.positions) for s in (nearby, users)]
+    expected, blind = evaluate(nearby, users).figures, evaluate(*shuffled)
+    assert not blind.comparison.has_beams
+    for name in ("similarity", "beam_efficiency", "position_skill"):
+        assert blind.figures[name] == pytest.approx(expected[name])
+    told = evaluate(*shuffled, bs_ports=np.outer(order, [0, 0.5, 0]), ue_ports=[[0, 0, 0]])
+    assert told.figures["beam_loss_db"] == pytest.approx(expected["beam_loss_db"])
+
+
+def test_files_and_lists_are_taken_and_arrays_refused(site, tmp_path):
+    _, real, generated = (each[:40] for each in site)
+    real.save(tmp_path / "real.npz")
+    result = evaluate([generated[:9], generated[9:]], tmp_path / "real.npz")
+    assert result.figures == evaluate(generated, real).figures
+    assert len(chanforge.augment(str(tmp_path / "real.npz"), 5e1, "nearest", seed=None)) == 50
+    for call in (evaluate, chanforge.augment):
+        with pytest.raises(InputError, match="a ChannelSet or a list"):
+            call(real.channels, real)
+
+
+def test_an_input_among_a_list_is_not_overwritten(site, tmp_path):
+    site[0].save(tmp_path / "second.npz")
+    with pytest.raises(InputError, match="second"):
+        chanforge.augment_to(tmp_path / "second.npz", [site[1], tmp_path / "second.npz"], 300)
+    assert len(chanforge.load(tmp_path / "second.npz")) == 40
+
+
+def test_augmenting_keeps_routes_and_ports(site, tmp_path):
+    route, snapshot = np.indices((10, 4)).reshape(2, -1)
+    measured = replace(site[0], route=route, time_s=10.0 * snapshot, ue_ports=np.eye(2, 3))
+    chanforge.augment_to(tmp_path / "more.npz", measured, 60, "nearest")
+    for more in (chanforge.augment(measured, 60, "nearest"), chanforge.load(tmp_path / "more.npz")):
+        assert [len(rows) for rows in more.route_rows()] == [4] * 10 + [1] * 20
+        np.testing.assert_array_equal(more.time_s[:40], measured.time_s)
+        np.testing.assert_array_equal(more.ue_ports.coordinates, np.eye(2, 3))
+
+
 def test_sets_at_different_positions_get_distribution_figures_only(site):
     _, real, generated = site
     for other in (simulate(150, users_seed=1, **SMALL), ChannelSet(generated.channels)):

@@ -3,12 +3,13 @@
 import logging
 import shlex
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from chanforge.cli.groups import grouped
+from chanforge.cli.groups import Group, grouped
 from chanforge.cli.options import (
     BsPorts,
     BsSide,
@@ -18,13 +19,13 @@ from chanforge.cli.options import (
     Reading,
     Seed,
     Snr,
+    UePorts,
     option,
 )
 from chanforge.cli.printing import print_json, printable
 
 if TYPE_CHECKING:
-    from chanforge.workflows.check import Check
-    from chanforge.workflows.evaluate import Evaluation
+    from chanforge.reporting.page import Judgement
 
 logger = logging.getLogger(__name__)
 
@@ -33,13 +34,27 @@ Report = Annotated[Path | None, option("An .html report to write.", "FILE")]
 Folder = Annotated[Path, option("The folder to write into.", "DIR")]
 
 
+@dataclass(frozen=True, kw_only=True)
+class Measuring(Group):
+    """What real channels can't say of how they were measured."""
+
+    bs_side: BsSide = None
+    bs_ports: BsPorts = None
+    ue_ports: UePorts = None
+    snr: Snr = None
+
+    @property
+    def files(self) -> list[Path | None]:
+        return [self.bs_ports, self.ue_ports]
+
+
 @grouped
 def evaluate(
     generated: Annotated[Path, typer.Argument(help="Generated channels, or an augmented set.")],
     real: Annotated[Path, typer.Argument(help="Real channels that the generator has not seen.")],
     reading: Reading,
+    measuring: Measuring,
     measured: Annotated[Path | None, option("What the generator learned from.", "FILE")] = None,
-    bs_side: BsSide = None,
     report: Report = None,
     as_json: Json = False,
 ) -> None:
@@ -50,34 +65,32 @@ def evaluate(
     from chanforge.dataset.files import load_all
     from chanforge.workflows.evaluate import evaluate as run
 
-    _check_report(report, [generated, real, measured, reading.positions])
+    _check_report(report, [generated, real, measured, reading.positions, *measuring.files])
     truth, drawn, learned = load_all([real, generated, measured], **reading.given())
-    _show(run(drawn, truth, learned, bs_side=bs_side), report, as_json)
+    _show(run(drawn, truth, learned, **measuring.given()), report, as_json)
 
 
 @grouped
 def check(
     measured: Measured,
     reading: Reading,
+    measuring: Measuring,
     report: Report = None,
     as_json: Json = False,
-    steps: Annotated[int | None, option("Training steps in each fold. Default: few.", "N")] = None,
-    bs_side: BsSide = None,
-    bs_ports: BsPorts = None,
-    snr: Snr = None,
+    steps: Annotated[int | None, option("Training steps in each fit. Default: few.", "N")] = None,
     seed: Seed = 0,
     device: Device = None,
 ) -> None:
-    """Say, from the measurements alone, whether the default beats the simple baselines."""
+    """Say, from the measurements alone, whether to go ahead, and what would help most."""
     from chanforge.dataset.files import load
 
-    _check_report(report, [measured, reading.positions, bs_ports])
+    _check_report(report, [measured, reading.positions, *measuring.files])
     channel_set = load(measured, **reading.given())
 
     from chanforge.workflows.check import check as run
 
-    settings = {"steps": steps, "bs_side": bs_side, "bs_ports": bs_ports, "snr": snr}
-    _show(run(channel_set, seed=seed, device=device, **settings), report, as_json)
+    result = run(channel_set, seed=seed, device=device, steps=steps, **measuring.given())
+    _show(result, report, as_json)
 
 
 def demo(
@@ -162,13 +175,11 @@ def _check_report(report: Path | None, inputs: list[Path | None]) -> None:
         check_report_path(report, inputs)
 
 
-def _show(result: "Evaluation | Check", report: Path | None, as_json: bool) -> None:
-    from chanforge.reporting.terminal import result_text
-
+def _show(result: "Judgement", report: Path | None, as_json: bool) -> None:
     if as_json:
         print_json(result.to_json())
     else:
-        print(printable(result_text(result.verdict, result.table())))
+        print(printable(str(result)))
     if report is not None:
         result.save_report(report, shlex.join(["chanforge", *sys.argv[1:]]))
         logger.info(f"Wrote the report to {report}.")

@@ -6,7 +6,8 @@ import numpy as np
 import scipy.fft
 from jaxtyping import Complex, Float, Integer
 
-from chanforge.metrics.users import Users, View
+from chanforge.metrics.quantities import mode_powers
+from chanforge.metrics.users import Users, View, flat_rows
 from chanforge.radio.beamspace import to_beamspace
 
 CODEBOOK_OVERSAMPLING = 2
@@ -29,7 +30,28 @@ def codebook_powers(
     grid = channels.reshape(*channels.shape[:2], *view.bs_shape)
     size = [oversampling * antennas for antennas in view.bs_shape]
     beams = scipy.fft.fftn(grid, size, axes=range(2, grid.ndim))
-    return (beams.real**2 + beams.imag**2).sum(1).reshape(len(channels), -1) / channels.shape[2]
+    return flat_rows((beams.real**2 + beams.imag**2).sum(1)) / channels.shape[2]
+
+
+def band_beam_powers(users: Users) -> Float[np.ndarray, "users bs"]:
+    """Power in each of the base station's DFT beams, over the user's antennas and the band."""
+    view, found = users.view, []
+    for block in users.blocks(view.tones):
+        beams = to_beamspace(block, view.user_shape, view.bs_shape)
+        found.append((beams.real**2 + beams.imag**2).sum(axis=(1, 3)))
+    return np.concatenate(found)
+
+
+def has_beams(users: Users) -> bool:
+    """Whether the best codebook beam typically gathers half of what the best weights would.
+
+    It doesn't on panels that stand apart, on ports in an unknown order, or in rich scattering.
+    """
+
+    def share(shapes: np.ndarray) -> np.ndarray:
+        return codebook_powers(shapes, users.view).max(1) / mode_powers(shapes)[:, 0]
+
+    return max(users.view.bs_shape) > 1 and bool(np.median(users.some(500).map_shapes(share)) > 0.5)
 
 
 def peak_beams(users: Users) -> Integer[np.ndarray, " users"]:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.stats import wasserstein_distance
@@ -10,7 +11,11 @@ from chanforge.dataset.channel_set import ChannelSet
 from chanforge.errors import InputError
 from chanforge.metrics import beams, detector
 from chanforge.metrics.copying import copies
+from chanforge.metrics.likeness import beam_efficiency, eigenbeams, similarity
+from chanforge.metrics.motion import FEWEST_STRETCHES, Motion, like_steps, motion_figures
+from chanforge.metrics.noise import RealNoise
 from chanforge.metrics.pairing import nearest_others, same_places
+from chanforge.metrics.position import position_skill
 from chanforge.metrics.quantities import quantities
 from chanforge.metrics.users import Users, View
 from chanforge.metrics.wideband import wideband_figures
@@ -21,6 +26,7 @@ DISTANCE_NAMES = {
     "gain_db": "gain_distance_db",
     "spectral_efficiency": "spectral_efficiency_distance",
     "effective_rank": "effective_rank_distance",
+    "fading_depth_db": "fading_distance_db",
     "angular_spread_deg": "angular_spread_distance_deg",
     "delay_spread_ns": "delay_spread_distance_ns",
     "delay_spread_taps": "delay_spread_distance_taps",
@@ -59,19 +65,31 @@ class Figures:
 
 
 class Comparison:
-    """Two sets, read alike. If `paired`, both sides hold the same users in the same order."""
+    """Two sets, read alike. If `paired`, both sides hold the same users in the same order.
 
-    def __init__(self, generated: ChannelSet, real: ChannelSet, bs_side: str | None = None) -> None:
-        self.view = view = View.of(real, bs_side)
+    Figures at one position take the `generated` channels as they are. Distributions take them as
+    `heard`: with as much of the real set's `noise` as they lack.
+    """
+
+    def __init__(self, generated: ChannelSet, real: ChannelSet, snr: Any = None) -> None:
+        self.view = view = View.by_port_tables(real)
+        self.noise = noise = RealNoise.find(real, view, snr)
+        heard = generated
+        if noise is not None:
+            lacking = noise.lacking_in(generated)
+            real, generated = noise.silenced(real), noise.silenced(generated, lacking)
+            heard = noise.added_to(generated, lacking)
         pairs = same_places(generated, real)
         self.paired = pairs is not None
         generated_rows, real_rows = pairs or (np.arange(len(generated)), np.arange(len(real)))
-        # Generated, then real, with or without a path.
-        self._everyone = Users(generated, view, generated_rows), Users(real, view, real_rows)
+        # Heard, then real, with or without a path.
+        self._everyone = Users(heard, view, generated_rows), Users(real, view, real_rows)
         self._covered = view.has_path(generated)[generated_rows], view.has_path(real)[real_rows]
 
         kept = (self._covered[0] & self._covered[1],) * 2 if self.paired else self._covered
-        self.generated = Side(self._everyone[0][kept[0]])
+        self.heard = self.generated = Side(self._everyone[0][kept[0]])
+        if heard is not generated:
+            self.generated = Side(Users(generated, view, self.heard.users.rows))
         self.real = Side(self._everyone[1][kept[1]])
         if (fewest := min(len(self.generated.users), len(self.real.users))) < FEWEST_USERS:
             raise InputError(
@@ -82,7 +100,17 @@ class Comparison:
     @cached_property
     def neighbours(self) -> tuple[np.ndarray, np.ndarray]:
         """For each real user, the distance to the nearest other, and its place in `real`."""
-        return nearest_others(self.real.users.positions)
+        return nearest_others(self.real.users.positions, self.real.users.groups)
+
+    @cached_property
+    def has_beams(self) -> bool:
+        return beams.has_beams(self.real.users)
+
+    @cached_property
+    def motions(self) -> tuple[Motion, Motion]:
+        """The generated and the real routes, which are empty for a set without any."""
+        heard, real = (Motion.of(users.channel_set, self.view) for users in self._everyone)
+        return heard, real
 
     def peak_offsets(self) -> np.ndarray:
         return beams.peak_offsets(self.generated.peaks, self.real.peaks, self.view)
@@ -95,13 +123,20 @@ class Comparison:
         figures = Figures()
         if self.paired:
             self._add_paired(figures)
+            self._add_likeness(figures)
+        sides = self.generated.users, self.real.users
+        placed = all(users.channel_set.positions is not None for users in sides)
+        if placed and (skill := position_skill(*sides)) is not None:
+            figures.add({"position_skill": skill}, {"position_skill": 1.0})
         figures.add(*({"coverage_share": covered.mean()} for covered in self._covered))
 
-        order = np.random.default_rng(0).permutation(len(self.real.users))
+        groups = self.real.users.groups
+        turns = np.argsort(np.random.default_rng(0).permutation(groups.max() + 1))
+        order = np.argsort(turns[groups], kind="stable")
         halves = order[: len(order) // 2 * 2].reshape(2, -1)
         everyone = slice(None)
         figures.add(
-            _distances(self.real, everyone, self.generated, everyone),
+            _distances(self.real, everyone, self.heard, everyone),
             _distances(self.real, halves[0], self.real, halves[1]),
         )
         if self.view.wideband:
@@ -111,13 +146,15 @@ class Comparison:
             )
 
         count = min(len(self.real.users), len(self.generated.users), detector.MOST_USERS)
-        real, generated = (_some(side.users, count) for side in (self.real, self.generated))
+        real, generated = (side.users.some(count) for side in (self.real, self.heard))
         figures.add(
             detector.detector_figures(real, generated, paired=self.paired),
             detector.detector_figures(
                 *(self.real.users[half[:count]] for half in halves), paired=False
             ),
         )
+        if min(map(len, self.motions)) >= FEWEST_STRETCHES and like_steps(*self.motions):
+            figures.add(*motion_figures(*self.motions))
         if measured is not None:
             self._add_copies(figures, measured)
         return figures
@@ -128,7 +165,8 @@ class Comparison:
         choices = np.column_stack([self.generated.choices, real.choices[neighbours]])
         kept = beams.power_kept(real.users, choices).mean(0)
         covered = self._covered[1]
-        covered_nearby = covered[nearest_others(self._everyone[1].positions)[1]]
+        everyone = self._everyone[1]
+        covered_nearby = covered[nearest_others(everyone.positions, everyone.groups)[1]]
 
         def agreement(
             offsets: np.ndarray, kept: float, other_gains: np.ndarray, other_covered: np.ndarray
@@ -141,18 +179,30 @@ class Comparison:
                 "coverage_agreement": (covered == other_covered).mean(),
             }
 
-        generated_gains = self.generated.quantities["gain_db"]
+        generated_gains = self.generated.users.gain_db()
         figures.add(
             agreement(self.peak_offsets(), kept[0], generated_gains, self._covered[0]),
             agreement(self.reference_peak_offsets(), kept[1], gains[neighbours], covered_nearby),
         )
+
+    def _add_likeness(self, figures: Figures) -> None:
+        rows = np.random.default_rng(0).permutation(len(self.real.users))[: detector.MOST_USERS]
+        real = self.real.users[rows]
+        others = self.generated.users[rows], self.real.users[self.neighbours[1][rows]]
+        tried = np.stack([eigenbeams(users) for users in others], axis=1)
+        efficiencies = beam_efficiency(real, eigenbeams(real), tried).mean(0)
+        found = (
+            {"similarity": similarity(real, users).mean(), "beam_efficiency": efficiency}
+            for users, efficiency in zip(others, efficiencies, strict=True)
+        )
+        figures.add(*found)
 
     def _add_copies(self, figures: Figures, measured: ChannelSet) -> None:
         originals = Users.with_path(measured, self.view)
         if not len(originals):
             raise InputError(f"{measured.source}: no user has a path, so nothing can be copied.")
         shares = (
-            {"copies": copies(_some(side.users, detector.MOST_USERS), originals).mean()}
+            {"copies": copies(side.users.some(detector.MOST_USERS), originals).mean()}
             for side in (self.generated, self.real)
         )
         figures.add(*shares)
@@ -187,8 +237,3 @@ def _distances(
         first.choices[rows], second.choices[other_rows]
     )
     return distances
-
-
-def _some(users: Users, count: int) -> Users:
-    """At most `count` users, in their order. Sets of one size keep the same rows."""
-    return users[np.sort(np.random.default_rng(0).permutation(len(users))[:count])]

@@ -3,7 +3,7 @@
 from functools import partial
 
 import numpy as np
-from jaxtyping import Complex, Float
+from jaxtyping import Complex, Float, Integer
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GroupKFold, cross_val_predict
@@ -18,6 +18,8 @@ FEWEST_USERS = 100
 MOST_USERS = 10_000
 # No receiver would see what lies 30 dB under the channel's power.
 FLOOR = 1e-3
+# Users whose powers all lie this close were normalised.
+SAME_POWER_DB = 0.1
 
 
 def detector_figures(real: Users, generated: Users, *, paired: bool) -> dict[str, float]:
@@ -34,14 +36,20 @@ def detector_figures(real: Users, generated: Users, *, paired: bool) -> dict[str
 
     centre = np.concatenate([seen(real), seen(generated)])
     gains = np.concatenate([real.gain_db(), generated.gain_db()])
-    aucs = [_auc(centre)]
+    groups = np.concatenate([real.groups, (real if paired else generated).groups])
+    aucs = [_auc(centre, groups)]
     if real.view.wideband:
         edge = int(real.view.tones[0])
-        aucs.append(_auc(np.concatenate([seen(real, edge), seen(generated, edge)])))
-    return {
-        "detector_auc": max(aucs),
-        "detector_auc_with_gain": _auc(np.column_stack([centre, gains])),
-    }
+        aucs.append(_auc(np.concatenate([seen(real, edge), seen(generated, edge)]), groups))
+    # What is left of a normalised set's gains is rounding, which would give any other set away.
+    with_gain = aucs[0] if is_normalised(real) else _auc(np.column_stack([centre, gains]), groups)
+    return {"detector_auc": max(aucs), "detector_auc_with_gain": with_gain}
+
+
+def is_normalised(users: Users) -> bool:
+    """Whether all users have one power: over the band, or on the subcarrier that gives the gain."""
+    levels = users.gain_db(), 10 * np.log10(users.mean_power())
+    return any(np.ptp(np.quantile(each, [0.01, 0.99])) < SAME_POWER_DB for each in levels)
 
 
 def _features(
@@ -56,9 +64,11 @@ def _features(
     return np.log(np.maximum(np.column_stack(shares), FLOOR))
 
 
-def _auc(features: Float[np.ndarray, "both features"]) -> float:
-    """For real rows followed by as many generated ones. Each pair shares a fold."""
-    generated, pair = np.divmod(np.arange(len(features)), len(features) // 2)
+def _auc(
+    features: Float[np.ndarray, "both features"], groups: Integer[np.ndarray, " both"]
+) -> float:
+    """For real rows followed by as many generated ones. Each group stays in one fold."""
+    generated = np.arange(len(features)) // (len(features) // 2)
     classifier = HistGradientBoostingClassifier(max_iter=60, max_leaf_nodes=15, random_state=0)
     # At this size more threads only spin, and on a busy machine they stall for minutes.
     with threadpool_limits(1, user_api="openmp"):
@@ -66,7 +76,7 @@ def _auc(features: Float[np.ndarray, "both features"]) -> float:
             classifier,
             features,
             generated,
-            groups=pair,
+            groups=groups,
             cv=GroupKFold(3),
             method="decision_function",
         )

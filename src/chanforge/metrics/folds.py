@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Integer
 from scipy.spatial import KDTree
 
 FOLDS = 3
@@ -22,21 +22,33 @@ class Folds:
     fold: np.ndarray
     group: np.ndarray
     spatial_blocks: bool
+    whole_routes: bool
 
 
 def make_folds(
-    positions: Float[np.ndarray, "users 3"], has_path: Bool[np.ndarray, " users"], seed: int
+    positions: Float[np.ndarray, "users 3"],
+    has_path: Bool[np.ndarray, " users"],
+    seed: int,
+    route: Integer[np.ndarray, " users"] | None = None,
 ) -> Folds:
-    """Random folds that keep repeats of a position together, or blocks along a track."""
+    """Random folds that keep repeats of a position together, or blocks along a track.
+
+    Routes stay whole, unless there are fewer of them than folds.
+    """
     ground = positions[:, :2] - positions[:, :2].mean(0)
+    whole_routes = route is not None and len(np.unique(route[has_path])) >= FOLDS
+    if route is not None and whole_routes:
+        number = np.unique(route, return_inverse=True)[1]
+        centres = [np.bincount(number, axis) / np.bincount(number) for axis in ground.T]
+        ground = np.column_stack(centres)[number]
     places, place_of = np.unique(ground, axis=0, return_inverse=True)
     rng = np.random.default_rng(seed)
-    blocks = on_track(places, rng)
+    blocks = on_track(places, rng) or (route is not None and not whole_routes)
     group = (_blocks(places) if blocks else np.arange(len(places)))[place_of]
 
     # Dealt out like cards, largest first, so that each fold gets its share of users with a path.
     order = np.lexsort((rng.random(group.max() + 1), -np.bincount(group, has_path)))
-    return Folds(np.argsort(order)[group] % FOLDS, group, blocks)
+    return Folds(np.argsort(order)[group] % FOLDS, group, blocks, whole_routes)
 
 
 def on_track(places: Float[np.ndarray, "places 2"], rng: np.random.Generator) -> bool:

@@ -30,12 +30,23 @@ def same_places(
 
 
 def nearest_others(
-    positions: Float[np.ndarray, "users 3"],
+    positions: Float[np.ndarray, "users 3"], groups: Integer[np.ndarray, " users"]
 ) -> tuple[Float[np.ndarray, " users"], Integer[np.ndarray, " users"]]:
-    """The distance to each user's nearest other user, and that user's row."""
-    distances, rows = KDTree(positions).query(positions, k=2)
-    # Where positions repeat, a user need not be its own first match.
-    return distances[:, 1], np.where(rows[:, 0] == np.arange(len(rows)), rows[:, 1], rows[:, 0])
+    """The distance to each user's nearest user of another group, and that user's row."""
+    users = np.arange(len(positions))
+    if groups.max() + 1 == len(users):
+        distances, rows = KDTree(positions).query(positions, k=2)
+        # Where positions repeat, a user need not be its own first match.
+        return distances[:, 1], np.where(rows[:, 0] == users, rows[:, 1], rows[:, 0])
+    distances, rows = np.full(len(users), np.inf), users.copy()
+    # Two groups differ in some bit of their numbers, so a search across each bit finds all pairs.
+    for bit in range(int(groups.max()).bit_length()):
+        odd = groups >> bit & 1 == 1
+        for askers, others in ((users[odd], users[~odd]), (users[~odd], users[odd])):
+            found, nearest = KDTree(positions[others]).query(positions[askers])
+            nearer = found < distances[askers]
+            distances[askers[nearer]], rows[askers[nearer]] = found[nearer], others[nearest[nearer]]
+    return distances, rows
 
 
 def _find(wanted: np.ndarray, among: np.ndarray) -> np.ndarray | None:

@@ -3,9 +3,11 @@
 import numpy as np
 from jaxtyping import Complex, Float
 
-from chanforge.metrics.users import Users
+from chanforge.metrics.users import Users, flat_rows
 
 SNR_DB = 10.0
+# A dead port or a null counts as a fade of 30 dB, not an endless one.
+DEEPEST_FADE = 1e-3
 
 
 def quantities(users: Users) -> dict[str, Float[np.ndarray, " users"]]:
@@ -19,6 +21,8 @@ def quantities(users: Users) -> dict[str, Float[np.ndarray, " users"]]:
     }
     if modes.shape[1] > 1:
         found["effective_rank"] = _effective_rank(modes)
+    if view.wideband or user_antennas * max(view.bs_shape) > 1:
+        found["fading_depth_db"] = fading_depth_db(users)
     if max(view.bs_shape) > 1:
         found["angular_spread_deg"] = _angular_spread_deg(users)
     if view.wideband:
@@ -28,6 +32,19 @@ def quantities(users: Users) -> dict[str, Float[np.ndarray, " users"]]:
         else:
             found["delay_spread_taps"] = len(view.tones) * cycles
     return found
+
+
+def fading_depth_db(users: Users) -> Float[np.ndarray, " users"]:
+    """How far the mean level in dB, over antennas and subcarriers, lies under the mean power.
+
+    One plane wave gives 0 dB, and Rayleigh fading 2.5 dB.
+    """
+    found = []
+    for block in users.blocks(users.view.tones):
+        powers = flat_rows(block.real**2 + block.imag**2)
+        levels = np.maximum(powers / powers.mean(1, keepdims=True), DEEPEST_FADE)
+        found.append(-10 * np.log10(levels).mean(1))
+    return np.concatenate(found)
 
 
 def mode_powers(channels: Complex[np.ndarray, "users rx tx"]) -> Float[np.ndarray, "users modes"]:

@@ -1,6 +1,7 @@
 """Plots as PNG bytes. No text of the user's goes into them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
@@ -10,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from chanforge.dataset.channel_set import ChannelSet
 from chanforge.metrics.beams import beam_pair_powers, peak_beams
 from chanforge.metrics.catalogue import QUANTITIES
-from chanforge.metrics.holdout import Estimate
+from chanforge.metrics.intervals import Interval
 from chanforge.metrics.users import Users, View
 from chanforge.reporting import style
 from chanforge.reporting.style import drawing
@@ -59,7 +60,7 @@ def beam_pictures(users: Users) -> np.ndarray:
     return 10 * np.log10(np.maximum(powers / strongest, 10 ** (-POWER_RANGE_DB / 10)))
 
 
-def channel_grid(columns: Mapping[str, np.ndarray], rows: Sequence[str], title: str = "") -> bytes:
+def channel_grid(columns: Mapping[str, np.ndarray], rows: Sequence[str]) -> bytes:
     """`beam_pictures` side by side, with a cross on each channel's strongest pair."""
     size = (max(9.0, 1.5 + 1.9 * len(columns)), 1.3 + 0.72 * len(rows))
     with drawing(len(rows), len(columns), size, sharex=True, sharey=True) as canvas:
@@ -78,8 +79,6 @@ def channel_grid(columns: Mapping[str, np.ndarray], rows: Sequence[str], title: 
         canvas.figure.supxlabel("Base station's beam (index)", fontsize=9)
         canvas.figure.supylabel("User's beam (index)", fontsize=9)
         canvas.figure.colorbar(image, ax=canvas.axes, label="Power under the peak (dB)", aspect=30)
-        if title:
-            canvas.figure.suptitle(title)
     return canvas.png
 
 
@@ -100,24 +99,37 @@ def peak_cdfs(methods: Mapping[str, Sequence[float]], real: Sequence[float]) -> 
 def distributions(real: Mapping[str, np.ndarray], generated: Mapping[str, np.ndarray]) -> bytes:
     """The CDF of each quantity, for both sets."""
     shares = np.linspace(0.002, 0.998, 250)
-    with drawing(1, len(real), (10.0, 3.0), sharey=True) as canvas:
-        for axes, name in zip(canvas.axes[0], real, strict=True):
+    with _panels(len(real), 2.7, sharey=True) as (canvas, row):
+        for axes, name in zip(row, real, strict=True):
             axes.plot(np.quantile(generated[name], shares), shares, color=style.COLOURS[0])
             axes.plot(np.quantile(real[name], shares), shares, **style.REAL_LINE)
             axes.set(xlabel=QUANTITIES[name], ylim=(0, 1))
             axes.grid()
-        canvas.axes[0, 0].set_ylabel("Share of users below")
+        canvas.figure.supylabel("Share of users below", fontsize=9)
         canvas.figure.legend(axes.lines, ["Generated", "Real"], loc="outside upper center", ncols=2)
     return canvas.png
 
 
-def error_bars(panels: Mapping[str, Mapping[str, Estimate]]) -> bytes:
+def error_bars(panels: Mapping[str, Mapping[str, Interval]]) -> bytes:
     """A panel for each axis label, with each method's estimate and its interval."""
-    with drawing(1, len(panels), (9.5, 2.6), sharey=True) as canvas:
-        for axes, (label, estimates) in zip(canvas.axes[0], panels.items(), strict=True):
+    with _panels(len(panels), 2.2, sharey=True) as (canvas, row):
+        for axes, (label, estimates) in zip(row, panels.items(), strict=True):
             for index, (mean, error) in enumerate(estimates.values()):
                 axes.errorbar(mean, index, xerr=error, capsize=3, **style.series(index))
             _name_rows(axes, list(estimates), label)
+    return canvas.png
+
+
+def learning_curves(panels: Mapping[str, Mapping[int, Interval]]) -> bytes:
+    """A panel for each axis label, with the figure at each number of measurements."""
+    with _panels(len(panels), 2.8) as (canvas, row):
+        for axes, (label, points) in zip(row, panels.items(), strict=True):
+            means, errors = np.transpose(list(points.values()))
+            axes.errorbar(list(points), means, yerr=errors, capsize=3, **style.series(0))
+            axes.set(xlabel="Measured users with a path", ylabel=label, xscale="log")
+            axes.set_xticks(list(points), [f"{users:,}" for users in points])
+            axes.minorticks_off()
+            axes.grid()
     return canvas.png
 
 
@@ -134,6 +146,18 @@ def costs(panels: Mapping[str, Mapping[str, int | float]]) -> bytes:
             axes.xaxis.get_major_locator().set_params(numticks=5)
             _name_rows(axes, list(values), label)
     return canvas.png
+
+
+@contextmanager
+def _panels(
+    count: int, height: float, **sharing: bool
+) -> Iterator[tuple[style.Canvas, np.ndarray]]:
+    """A canvas and its `count` axes, in as few rows as stay legible."""
+    rows = -(-count // 4)
+    with drawing(rows, -(-count // rows), (10.0, 0.3 + height * rows), **sharing) as canvas:
+        for unused in canvas.axes.flat[count:]:
+            unused.remove()
+        yield canvas, canvas.axes.flat[:count]
 
 
 def _name_rows(axes: Axes, names: list[str], label: str) -> None:

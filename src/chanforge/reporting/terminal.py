@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from chanforge.reporting.content import Table, Verdict
+from chanforge.reporting.content import FigureTable, Verdict
 
 WIDTH = 100
 _SHADES = " .:-=+*#%@"
 _PROFILE_CELLS = 32
 
 
-def result_text(verdict: Verdict, table: Table) -> str:
-    lines = [verdict.headline]
+def result_text(verdict: Verdict, table: FigureTable) -> str:
+    lines = [sentence for sentence in (verdict.headline, verdict.advice) if sentence]
     lines += [wrapped(reason, "- ") for reason in verdict.reasons]
     if table.rows:
         lines += ["", _columns(table.columns, table.rows), "", wrapped(table.caption)]

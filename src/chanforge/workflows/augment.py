@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from chanforge.checks import checked_ring, checked_seed, whole_number
+from chanforge.checks import checked_count, checked_ring, checked_seed
 from chanforge.dataset.channel_set import ChannelSet
 from chanforge.dataset.saving import Form, Output, check_destination
 from chanforge.errors import InputError
@@ -14,10 +14,13 @@ from chanforge.generators.interface import Generator
 from chanforge.generators.model import fit
 from chanforge.generators.registry import DEFAULT_METHOD, find_method
 from chanforge.storage.atomic import PathLike
+from chanforge.workflows.inputs import described_set
+
+_ENDS = ("bs_side", "bs_ports", "ue_ports")
 
 
 def augment(
-    measured: ChannelSet,
+    measured: Any,
     count: Any,
     method: str = DEFAULT_METHOD,
     *,
@@ -29,18 +32,20 @@ def augment(
     """`measured`, followed by enough generated users to make `count` in all.
 
     The generated rows are those of `fit(...).sample(count - len(measured), ring=ring, seed=seed)`,
-    and are marked in `synthetic`. The other arguments are those of `fit`.
+    and are marked in `synthetic`. Where the measurements are routes, each generated user is a
+    route of one snapshot. The other arguments are those of `fit`.
     """
+    measured = described_set(measured, **{end: settings.get(end) for end in _ENDS})
     missing, seed = _missing_users(measured, count, method, ring), checked_seed(seed)
     # The joined set is a copy, so the generated rows are held twice.
-    check_memory(f"{count:,} users", 2 * int(count) * measured.channels[:1].nbytes)
+    check_memory(f"{int(count):,} users", 2 * int(count) * measured.channels[:1].nbytes)
     model = fit(measured, method, seed=seed, device=device, **settings)
     return ChannelSet.concatenate([measured, model.sample(missing, ring=ring, seed=seed)])
 
 
 def augment_to(
     path: PathLike,
-    measured: ChannelSet,
+    measured: Any,
     count: Any,
     method: str = DEFAULT_METHOD,
     *,
@@ -57,8 +62,11 @@ def augment_to(
     `domain` and `normalise` are those of `ChannelSet.save`. Under torchrun the processes share the
     fit and write a shard each, unless `distributed` is false.
     """
+    given = measured if isinstance(measured, list | tuple) else [measured]
+    measured = described_set(measured, **{end: settings.get(end) for end in _ENDS})
     missing, seed = _missing_users(measured, count, method, ring), checked_seed(seed)
-    check_destination(path, [measured.source] if Path(measured.source).is_file() else [])
+    sources = (Path(part.source if isinstance(part, ChannelSet) else part) for part in given)
+    check_destination(path, [source for source in sources if source.is_file()])
     Output(Path(path), measured, int(count), Form(domain, normalise)).check()
     model = fit(measured, method, seed=seed, device=device, distributed=distributed, **settings)
     draws = model.draws(missing, ring=ring, seed=seed)
@@ -69,7 +77,7 @@ def augment_to(
 
 def _missing_users(measured: ChannelSet, count: Any, method: str, ring: Any) -> int:
     """How many users to generate. What would fail only after the fit is refused here."""
-    missing = whole_number("The count", count) - len(measured)
+    missing = checked_count(count) - len(measured)
     if missing < 1:
         raise InputError(
             f"{measured.source}: there are {len(measured):,} users already, and the count is the "

@@ -2,198 +2,236 @@
 
 import logging
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
 
 from chanforge.checks import checked_seed
-from chanforge.dataset.channel_set import ChannelSet
 from chanforge.dataset.diagnosis import FEWEST_USERS
 from chanforge.dataset.splitting import measured_rows
 from chanforge.errors import InputError
+from chanforge.generators.interface import PathGenerator
+from chanforge.generators.model import Model
 from chanforge.generators.registry import DEFAULT_METHOD, find_method
-from chanforge.metrics.beams import loss_db
+from chanforge.metrics.beams import has_beams
 from chanforge.metrics.catalogue import FIGURES
 from chanforge.metrics.comparison import Comparison
 from chanforge.metrics.folds import FOLDS, make_folds
-from chanforge.metrics.holdout import Estimate, estimate, position_evidence
-from chanforge.metrics.users import View
-from chanforge.reporting import plots
-from chanforge.reporting.content import Picture, Table, Verdict
-from chanforge.reporting.page import check_report_path, write_report
-from chanforge.reporting.pictures import comparison_pictures
-from chanforge.storage.atomic import PathLike
-from chanforge.workflows.check_verdict import judge, too_few
-from chanforge.workflows.cross_validation import Trial, cross_validate
+from chanforge.metrics.holdout import position_evidence
+from chanforge.metrics.intervals import Interval
+from chanforge.metrics.noise import RealNoise
+from chanforge.metrics.users import Users, View
+from chanforge.reporting.content import FigureTable, Picture, Verdict
+from chanforge.reporting.page import Judgement
+from chanforge.workflows.check_verdict import ASPECTS, PLAIN_FIGURES, CheckEvidence, judge, too_few
+from chanforge.workflows.cross_validation import CrossValidation
+from chanforge.workflows.inputs import described_set, noise_note, plain_settings
+from chanforge.workflows.learning_curve import CurvePoint, learning_curve
 
 logger = logging.getLogger(__name__)
 
 BASELINES = ("paths", "gmm", "nearest", "noise")
 SHORT_STEPS = 600
 FEWEST_TO_CHECK = 30
-# In standard deviations. The best of 15 tests passes it by chance under once in a hundred.
+# In standard deviations. The best of 20 tests passes it by chance under once in a hundred.
 POSITION_EVIDENCE = 3.5
 
-_PLOTTED = {
-    "beam_score": "Beam score (lower is better)",
-    "peak_exact": "Strongest beam right (share)",
-    "gain_score_db": "Gain score (dB, lower is better)",
-}
+_BEAM_FIGURES = ("peak_exact", "peak_within_2", "beam_loss_db", "beam_score")
 
 
-@dataclass(frozen=True, eq=False)
-class Check:
+@dataclass(frozen=True, eq=False, repr=False)
+class Check(Judgement):
     """Each method's figures on held-out users, and by how much the default leads each baseline.
 
-    With too few measurements nothing is fitted: `methods` is empty and `position_helps` is None.
+    `model` is the default, fitted on all the measurements. With too few of them nothing is fitted:
+    `methods` is empty, and `position_helps` and `model` are None.
     """
 
     verdict: Verdict
     settings: dict[str, Any]
     position_helps: bool | None = None
     position_evidence: float | None = None
-    methods: dict[str, dict[str, Estimate]] = field(default_factory=dict)
-    leads: dict[str, dict[str, Estimate]] = field(default_factory=dict)
-    comparison: Comparison | None = field(default=None, repr=False)
+    methods: dict[str, dict[str, Interval]] = field(default_factory=dict)
+    leads: dict[str, dict[str, Interval]] = field(default_factory=dict)
+    learning_curve: list[CurvePoint] = field(default_factory=list)
+    model: Model | None = None
+    comparison: Comparison | None = None
 
     def to_json(self) -> dict[str, Any]:
         return {
             "verdict": asdict(self.verdict),
             "position_helps": self.position_helps,
             "position_evidence": self.position_evidence,
-            "methods": _as_json(self.methods),
-            "leads": _as_json(self.leads),
+            "methods": {method: _as_json(each) for method, each in self.methods.items()},
+            "leads": {method: _as_json(each) for method, each in self.leads.items()},
+            "learning_curve": [
+                {"users": point.users, **_as_json(point.figures)} for point in self.learning_curve
+            ],
             "settings": self.settings,
         }
 
-    def table(self) -> Table:
+    def table(self) -> FigureTable:
         rows = {
             name: tuple("{:.2f} ± {:.2f}".format(*each[name]) for each in self.methods.values())
             for name in FIGURES
             if name in self.methods.get(DEFAULT_METHOD, ())
+            and (name not in _BEAM_FIGURES or self.settings["score"] == "beam_score")
         }
         caption = (
-            f"Means over held-out users, with 95% intervals. {DEFAULT_METHOD} is the default. "
-            "Lower is better for scores, losses and copies."
+            f"Held-out users, with 95% intervals, after fits on two thirds of the measurements. "
+            f"{DEFAULT_METHOD} is the default. Lower is better for scores, errors, losses, "
+            "distances and copies."
         )
-        return Table(tuple(self.methods), rows, caption)
+        return FigureTable(tuple(self.methods), rows, caption)
 
-    def save_report(self, path: PathLike, command: str | None = None) -> None:
-        """Write the verdict, pictures and figures as one HTML file. `command` is shown in it."""
-        check_report_path(path, [self.settings["measured"]])
-        pictures = []
-        if self.comparison is not None:
-            panels = {
-                label: {method: figures[name] for method, figures in self.methods.items()}
-                for name, label in _PLOTTED.items()
-            }
-            caption = (
-                "Held-out users, with 95% intervals. The verdict rests on differences taken user "
-                "by user, which are surer than these bars. Below, each generated channel is from "
-                "a fit of the default that left its user out."
+    def title(self) -> str:
+        return f"hold-out check of {self.settings['measured']}"
+
+    def pictures(self) -> list[Picture]:
+        from chanforge.reporting import pictures
+
+        if self.model is None:
+            return []
+        figure = PLAIN_FIGURES[self.settings["score"]]
+        aspects = [figure, *next(iter(self.leads.values()))]
+        found = [pictures.against_baselines(self.methods, aspects)]
+        if len(self.learning_curve) > 1:
+            curve = {point.users: point.figures for point in self.learning_curve}
+            found.append(
+                pictures.learning_curve(curve, [*dict.fromkeys([figure, "gain_error_db"])])
             )
-            pictures = [
-                Picture("The default against the baselines", caption, plots.error_bars(panels)),
-                *comparison_pictures(self.comparison, None),
-            ]
-        write_report(
-            path,
-            title=f"chanforge: hold-out check of {self.settings['measured']}",
-            verdict=self.verdict,
-            pictures=pictures,
-            table=self.table(),
-            settings=self.settings,
-            command=command,
-        )
+        found += pictures.model_map(self.model)
+        if self.comparison is not None:
+            found += [pictures.side_by_side(self.comparison), pictures.spreads(self.comparison)]
+        return found
 
 
 def check(
-    measured: ChannelSet, *, seed: int = 0, device: str | None = None, **settings: Any
+    measured: Any,
+    *,
+    seed: Any = 0,
+    device: str | None = None,
+    bs_side: str | None = None,
+    bs_ports: Any = None,
+    ue_ports: Any = None,
+    **settings: Any,
 ) -> Check:
     """Cross-validate the default generator against the quick baselines.
 
-    `settings` are those of `fit` for the default, such as `bs_side` and `snr`. Unless `steps` is
-    among them, each of the three fits is a shortened one.
+    The arguments are those of `fit` for the default, and every baseline is told the same of the
+    arrays. Unless `steps` is among the `settings`, each of the six fits is a shortened one.
     """
-    seed, measured = checked_seed(seed), measured_rows(measured)
+    ends = {"bs_side": bs_side, "bs_ports": bs_ports, "ue_ports": ue_ports}
+    seed, measured = checked_seed(seed), measured_rows(described_set(measured, **ends))
     settings = {"steps": SHORT_STEPS} | {k: v for k, v in settings.items() if v is not None}
     find_method(DEFAULT_METHOD).settings(DEFAULT_METHOD, settings)
-    view = View.of(measured, settings.get("bs_side"))
-    has_path = view.has_path(measured)
-    folds = make_folds(measured.require_positions(), has_path, seed)
+    settings |= ends
+    positions, view = measured.require_positions(), View.by_port_tables(measured)
+    noise = RealNoise.find(measured, view, settings.get("snr"))
+    truth = measured if noise is None else noise.silenced(measured)
+    has_path = view.has_path(truth)
+    folds = make_folds(positions, has_path, seed, measured.route)
     record = {
         "measured": measured.source,
         "users_with_path": int(has_path.sum()),
         "folds": "spatial blocks" if folds.spatial_blocks else "random",
         "seed": seed,
         "device": device,
-    } | {name: v if isinstance(v, int | float) else str(v) for name, v in settings.items()}
+    } | plain_settings(settings)
 
-    learned = has_path.sum() - np.bincount(folds.fold, has_path, FOLDS)
-    if has_path.sum() < FEWEST_TO_CHECK or learned.min() < FEWEST_USERS:
-        places = len(np.unique(measured.require_positions()[has_path], axis=0))
+    places = [
+        len(np.unique(positions[has_path & (folds.fold != fold)], axis=0))
+        for fold in range(-1, FOLDS)
+    ]
+    if has_path.sum() < FEWEST_TO_CHECK or min(places) < FEWEST_USERS:
         reason = (
-            f"{has_path.sum()} users have a path, at {places} positions. The check needs "
-            f"{FEWEST_TO_CHECK}, spread over the site, and about 100 for a clear answer."
+            f"{has_path.sum()} users have a path, at {places[0]} positions, and the check needs "
+            f"{FEWEST_TO_CHECK} spread over the site"
         )
         return Check(too_few(reason), record)
+    return _checked(
+        CrossValidation(measured, truth, view, noise, folds, settings, seed, device), record
+    )
 
-    trials, notes = {}, []
+
+def _checked(validation: CrossValidation, record: dict[str, Any]) -> Check:
+    logger.info("Learning the site from all the measurements.")
+    model, notes, trials = validation.fit(DEFAULT_METHOD), _notes(validation), {}
     for method in (DEFAULT_METHOD, *BASELINES):
         logger.info(f"Cross-validating {method}.")
         try:
-            own = _settings_for(method, settings)
-            trials[method] = cross_validate(measured, folds, view, method, own, seed, device)
+            trials[method] = validation.trial(method)
         except InputError:
             if method == DEFAULT_METHOD:
                 raise
             notes.append(f"The baseline {method} can't take these channels, and was left out.")
-    if folds.spatial_blocks:
+
+    default, aspects = trials[DEFAULT_METHOD], _aspects(validation)
+    methods = {method: trial.figures() for method, trial in trials.items()}
+    leads = {
+        method: {name: default.lead_over(trial, name) for name in aspects}
+        for method, trial in trials.items()
+        if method != DEFAULT_METHOD
+    }
+    strength = max(position_evidence(trial.folds) for trial in trials.values())
+    helps, other_station = strength > POSITION_EVIDENCE, _other_station(model)
+    curve = []
+    if helps and other_station is None:
+        logger.info("Learning from fewer measurements, to see whether more would help.")
+        curve = learning_curve(validation, default)
+
+    generator = model.generator
+    needs_ports = (
+        isinstance(generator, PathGenerator)
+        and not generator.support.directions
+        and validation.measured.bs_ports is None
+        and max(validation.view.bs_shape) > 1
+    )
+    evidence = CheckEvidence(aspects[0], methods, leads, helps, curve, needs_ports, other_station)
+    verdict = judge(evidence, [*notes, *generator.findings()])
+    comparison = None
+    # With sparse coverage, too few of the drawn users may have a path to make pictures of.
+    with suppress(InputError):
+        real = validation.measured[default.rows]
+        comparison = Comparison(default.generated, real, validation.settings.get("snr"))
+    record |= {"score": aspects[0]}
+    return Check(verdict, record, helps, strength, methods, leads, curve, model, comparison)
+
+
+def _aspects(validation: CrossValidation) -> list[str]:
+    """Those of `ASPECTS` that these channels have, the deciding one first."""
+    view, truth = validation.view, validation.truth
+    users = Users.with_path(truth, view)
+    beams = has_beams(users)
+    applies = {
+        "beam_score": beams,
+        "eigenbeam_score": not beams and max(view.bs_shape) > 1,
+        "coverage_score": len(users) < len(validation.measured),
+        "coherence_distance": view.wideband,
+        "fading_distance_db": truth.channels[0].size > 1,
+    }
+    return [name for name in ASPECTS if applies.get(name, True)]
+
+
+def _notes(validation: CrossValidation) -> list[str]:
+    folds, notes = validation.folds, noise_note(validation.noise)
+    if folds.whole_routes:
+        notes.append("Whole routes were held out, since a route's snapshots are near twins.")
+    elif folds.spatial_blocks:
         notes.append(
             "The measurements lie along a track or in clumps, so whole stretches were held out: "
             "random folds would leave each user a twin, and flatter every method."
         )
-
-    default = trials[DEFAULT_METHOD]
-    groups = folds.group[default.rows]
-    methods = {method: _estimates(trial, groups) for method, trial in trials.items()}
-    leads = {
-        method: {
-            name: estimate(trial.values(name) - default.values(name), groups)
-            for name in ("beam_score", "gain_score_db")
-        }
-        for method, trial in trials.items()
-        if method != DEFAULT_METHOD
-    }
-    evidence = max(position_evidence(trial.folds) for trial in trials.values())
-    helps = evidence > POSITION_EVIDENCE
-    # One antenna has no beams to get right.
-    score = "beam_score" if max(view.bs_shape) > 1 else "gain_score_db"
-    verdict = judge(methods[DEFAULT_METHOD], score, leads, helps, notes)
-    comparison = None
-    # With sparse coverage, too few of the drawn users may have a path to make pictures of.
-    with suppress(InputError):
-        comparison = Comparison(default.generated, measured[default.rows], settings.get("bs_side"))
-    return Check(verdict, record, helps, evidence, methods, leads, comparison)
+    return notes
 
 
-def _as_json(estimates: dict[str, dict[str, Estimate]]) -> dict[str, Any]:
-    return {
-        method: {name: figure._asdict() for name, figure in figures.items()}
-        for method, figures in estimates.items()
-    }
+def _other_station(model: Model) -> str | None:
+    place = getattr(model.generator, "other_station", lambda: None)()
+    if place is None:
+        return None
+    return "x {:,.0f} m, y {:,.0f} m".format(*place[:2])
 
 
-def _settings_for(method: str, settings: dict[str, Any]) -> dict[str, Any]:
-    """What the user said about the site goes to each method that can use it."""
-    known = {setting.name for setting in fields(find_method(method).load().Settings)}
-    return {name: value for name, value in settings.items() if name in known}
-
-
-def _estimates(trial: Trial, groups: np.ndarray) -> dict[str, Estimate]:
-    figures = {name: estimate(trial.values(name), groups) for name in trial.folds[0].values}
-    kept, error = figures.pop("power_kept")
-    # To first order, a relative error of e is 10·e / ln 10 in dB.
-    figures["beam_loss_db"] = Estimate(loss_db(kept), float(10 * error / (kept * np.log(10))))
-    return figures
+def _as_json(figures: dict[str, Interval]) -> dict[str, Any]:
+    return {name: figure._asdict() for name, figure in figures.items()}

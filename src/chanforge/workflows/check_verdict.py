@@ -1,73 +1,184 @@
-"""What cross-validated figures mean, in plain words."""
+"""What cross-validated figures mean, in plain words: whether to go ahead, and what would help."""
 
-from chanforge.metrics.holdout import Estimate
-from chanforge.reporting.content import Verdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
+from chanforge.generators.registry import DEFAULT_METHOD
+from chanforge.metrics.intervals import Interval
+from chanforge.reporting.content import Level, Verdict
+from chanforge.workflows.learning_curve import CurvePoint
+
+
+class Aspect(NamedTuple):
+    """What a score or distance is about, and the least difference in it that matters."""
+
+    subject: str
+    margin: float
+
+
+ASPECTS = {
+    "beam_score": Aspect("the beams", 0.02),
+    "eigenbeam_score": Aspect("the beamforming weights", 0.02),
+    "gain_score_db": Aspect("the gain", 0.3),
+    "coverage_score": Aspect("the coverage", 0.02),
+    "coherence_distance": Aspect("the correlation across the band", 0.05),
+    "fading_distance_db": Aspect("the depth of fading", 0.3),
+}
+# The figure that puts each deciding score into words.
+PLAIN_FIGURES = {
+    "beam_score": "peak_exact",
+    "eigenbeam_score": "beam_efficiency",
+    "gain_score_db": "gain_error_db",
+}
 # A baseline does as well only if the default can't be better by more than this share of its score.
 EQUAL_WITHIN = 0.10
+# Weights that get less of the best gain than this are no use at a given place.
+USEFUL_EFFICIENCY = 0.4
+
+_CLAIMS = {
+    "peak_exact": ("finds the best beam {:.0%} of the time", "{:.0%}"),
+    "beam_efficiency": ("gives {:.0%} of the best beamforming gain", "{:.0%}"),
+    "gain_error_db": ("misses the gain by {:.1f} dB on average", "{:.1f} dB"),
+}
+_RIVALS = {
+    "paths": "steering a nearby measurement's paths",
+    "gmm": "a Gaussian mixture",
+    "nearest": "copying the nearest measurement",
+    "noise": "copying the nearest measurement and adding noise",
+}
+_MORE_USERS = "Measure at about 100 positions spread over the site, and check again."
 
 
-def judge(
-    default: dict[str, Estimate],
-    score: str,
-    leads: dict[str, dict[str, Estimate]],
-    position_helps: bool,
-    notes: list[str],
-) -> Verdict:
-    """The verdict, from the default's figures and its lead in `score` over each baseline."""
-    by_score = {method: lead[score] for method, lead in leads.items()}
-    beaten_by = [method for method, lead in by_score.items() if _sign(lead) < 0]
-    if beaten_by:
-        rival = min(beaten_by, key=lambda method: by_score[method].mean)
+@dataclass(frozen=True)
+class CheckEvidence:
+    """All that the verdict rests on.
+
+    Attributes:
+        score: the one that decides, a key of `PLAIN_FIGURES`.
+        leads: by how much the default leads each baseline in each aspect that applies.
+        needs_ports: the array's geometry wasn't found, and no table of ports was given.
+        other_station: where a second base station was found, in words.
+    """
+
+    score: str
+    methods: dict[str, dict[str, Interval]]
+    leads: dict[str, dict[str, Interval]]
+    position_helps: bool = True
+    curve: Sequence[CurvePoint] = ()
+    needs_ports: bool = False
+    other_station: str | None = None
+
+
+def judge(evidence: CheckEvidence, notes: Sequence[str] = ()) -> Verdict:
+    default, score = evidence.methods[DEFAULT_METHOD], evidence.score
+    reasons = (*(_standing(evidence, name) for name in _aspects(evidence)), *notes)
+    if evidence.other_station is not None:
+        return Verdict(
+            "two-stations",
+            "poor",
+            "Don't go ahead yet: these measurements come from two base stations, and a model "
+            f"describes one (the other is near {evidence.other_station}).",
+            reasons,
+            "Separating the two cells would help most: split the file by serving cell, and check "
+            "each part.",
+        )
+    if not evidence.position_helps:
+        return Verdict(
+            "no-position",
+            "poor",
+            "Don't go ahead yet: position does not help here, so generated channels could match "
+            "the site as a whole but not a given place.",
+            reasons,
+            "Checking that positions and channels are in the same order would help most; if they "
+            f"are, {'give a table of ports (--bs-ports), or ' * evidence.needs_ports}measure more "
+            "users, closer together.",
+        )
+
+    figure, rival = PLAIN_FIGURES[score], _strongest(evidence, score)
+    claim, short = _CLAIMS[figure]
+    result = f"on users that it never saw, the model {claim.format(default[figure].mean)}"
+    if "nearest" in evidence.methods:
+        copied = short.format(evidence.methods["nearest"][figure].mean)
+        result += f" ({_RIVALS['nearest']}: {copied})"
+    advice, lead = _advice(evidence), evidence.leads[rival][score]
+    if _is_beaten(evidence, score):
+        headline = f"Don't go ahead with the default: {_RIVALS[rival]} does better here."
+        if not evidence.needs_ports:
+            advice = f"Using that method would help most: give --method {rival}."
+        fact = f"{result[0].upper()}{result[1:]}."
+        return Verdict("baseline-better", "poor", headline, (fact, *reasons), advice)
+    if weak := [ASPECTS[name].subject for name in _aspects(evidence) if _is_beaten(evidence, name)]:
+        doubt = f"a simple method is truer to {' and '.join(weak)}"
+        return Verdict(
+            "mixed", "fair", f"Go ahead with care: {result}, but {doubt}.", reasons, advice
+        )
+
+    if lead.above(0.0):
+        code, standing = "better", "which beats every simple method"
+    elif lead.mean + lead.error <= max(EQUAL_WITHIN * default[score].mean, ASPECTS[score].margin):
+        code, standing = "equal", f"as good as {_RIVALS[rival]}, the best simple method"
+        standing = "as good as any simple method" if rival == "nearest" else standing
     else:
-        rival = min(by_score, key=lambda method: by_score[method].mean - by_score[method].error)
-    lead, gain_lead = by_score[rival], leads[rival]["gain_score_db"]
+        headline = f"Too few measurements to tell whether a simple method would do: {result}."
+        return Verdict("too-few", "unknown", headline, reasons, advice)
+    if score == "eigenbeam_score" and default[figure].mean < USEFUL_EFFICIENCY:
+        headline = f"Go ahead for the site's statistics, but not for a given place: {result}."
+        return Verdict(code, "fair", headline, reasons, advice)
+    level: Level = "good" if code == "better" else "fair"
+    return Verdict(code, level, f"Go ahead: {result}, {standing}.", reasons, advice)
 
-    def against_rival(name: str) -> str:
-        mean, error = leads[rival][name]
+
+def too_few(reason: str) -> Verdict:
+    headline = f"Too few measurements to tell whether to go ahead: {reason}."
+    return Verdict("too-few", "unknown", headline, (), _MORE_USERS)
+
+
+def _aspects(evidence: CheckEvidence) -> list[str]:
+    return list(next(iter(evidence.leads.values())))
+
+
+def _strongest(evidence: CheckEvidence, name: str) -> str:
+    """The baseline that beats the default most clearly, or else comes nearest to it."""
+    leads = {method: lead[name] for method, lead in evidence.leads.items()}
+    if winners := [m for m, lead in leads.items() if lead.negated().above(ASPECTS[name].margin)]:
+        return min(winners, key=lambda method: leads[method].mean)
+    return min(leads, key=lambda method: leads[method].mean - leads[method].error)
+
+
+def _is_beaten(evidence: CheckEvidence, name: str) -> bool:
+    return evidence.leads[_strongest(evidence, name)][name].negated().above(ASPECTS[name].margin)
+
+
+def _standing(evidence: CheckEvidence, name: str) -> str:
+    rival = _strongest(evidence, name)
+    lead, subject = evidence.leads[rival][name], ASPECTS[name].subject
+    if _is_beaten(evidence, name):
+        standing = f"{_RIVALS[rival]} does better than the model"
+    elif lead.above(0.0):
+        standing = "the model beats every simple method"
+    else:
+        standing = f"there is no clear gap between the model and {_RIVALS[rival]}"
+    ours, theirs = (evidence.methods[method][name].mean for method in (DEFAULT_METHOD, rival))
+    return f"On {subject}, {standing} ({name} {ours:.2f}, against {theirs:.2f} for {rival})."
+
+
+def _advice(evidence: CheckEvidence) -> str:
+    if evidence.needs_ports:
         return (
-            f"The default's {name} of {default[name].mean:.3f} is "
-            f"{_comparative(mean)} by {abs(mean):.3f} ± {error:.3f}."
+            "A table of the base station's ports (--bs-ports) would help most: their order and "
+            "places could not be found from the channels."
         )
-
-    def headline(claim: str) -> str:
-        if _sign(gain_lead) in (0, _sign(lead)):
-            return f"{claim}."
-        return f"{claim} on beams; the default is {_comparative(gain_lead.mean)} on gain."
-
-    reasons = (
-        " ".join([f"The strongest baseline is {rival}.", *map(against_rival, leads[rival])]),
-        "At held-out positions the default's strongest beam is right {:.0%} ± {:.0%} of the "
-        "time.".format(*default["peak_exact"]),
-        *notes,
-        "Each fit saw two thirds of the measurements.",
-    )
-    if not position_helps:
-        advice = (
-            "No method's draws fit their own user better than any other. Check that positions and "
-            "channels are in the same order; if they are, the users are too far apart or too few. "
-            "Generated channels can match the site as a whole, but not a given place."
-        )
-        return Verdict("no-position", "poor", "Position does not help here.", (advice, *reasons))
-    if beaten_by:
-        claim = headline("A simple baseline does better here")
-        return Verdict("baseline-better", "poor", claim, (*reasons, f"Try --method {rival}."))
-    if _sign(lead) > 0:
-        claim = headline("The default beats every simple baseline here")
-        return Verdict("better", "good", claim, reasons)
-    if lead.mean + lead.error <= EQUAL_WITHIN * default[score].mean:
-        return Verdict("equal", "fair", headline("A simple baseline does as well here"), reasons)
-    return too_few(*reasons)
-
-
-def too_few(*reasons: str) -> Verdict:
-    return Verdict("too-few", "unknown", "Too few measurements to tell.", reasons)
-
-
-def _comparative(lead: float) -> str:
-    return "better" if lead > 0 else "worse"
-
-
-def _sign(lead: Estimate) -> int:
-    """1 or -1 if the whole interval lies on that side of zero, and otherwise 0."""
-    return (lead.mean > lead.error) - (lead.mean < -lead.error)
+    if len(evidence.curve) < 2:
+        return "More measurements would help most: there are too few to show by how much."
+    before, last = evidence.curve[-2:]
+    growth = f"going from {before.users:,} to {last.users:,} users"
+    for name in (PLAIN_FIGURES[evidence.score], "gain_error_db"):
+        (earlier, error), later = before.figures[name], last.figures[name].mean
+        is_error = name == "gain_error_db"
+        step = Interval(earlier - later if is_error else later - earlier, error)
+        if step.above(ASPECTS["gain_score_db" if is_error else evidence.score].margin):
+            change = "cut the error in gain" if is_error else "raised that"
+            old, new = map(_CLAIMS[name][1].format, (earlier, later))
+            return f"More measurements would help most: {growth} {change} from {old} to {new}."
+    return f"Nothing stands out that would help: {growth} brought no clear gain."

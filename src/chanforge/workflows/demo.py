@@ -25,7 +25,7 @@ SETS = {name: f"demo-{name}.npz" for name in ("measured", "augmented", "real", "
 def demo(
     out: PathLike = "chanforge-demo",
     *,
-    seed: int = 0,
+    seed: int | None = 0,
     device: str | None = None,
     steps: int | None = None,
 ) -> Evaluation:

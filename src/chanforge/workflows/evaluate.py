@@ -1,30 +1,32 @@
 """`chanforge.evaluate`: how well generated channels stand in for real ones."""
 
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from chanforge.dataset.channel_set import ChannelSet
+from chanforge.dataset.files import as_channel_set
 from chanforge.dataset.splitting import is_mixed, measured_rows
 from chanforge.metrics.beams import peak_cdf
 from chanforge.metrics.catalogue import FIGURES
-from chanforge.metrics.comparison import Comparison, require_same_layout
-from chanforge.reporting.content import Table, Verdict
-from chanforge.storage.atomic import PathLike
+from chanforge.metrics.comparison import Comparison, Figures, require_same_layout
+from chanforge.reporting.content import FigureTable, Picture, Verdict
+from chanforge.reporting.page import Judgement
 from chanforge.workflows.evaluate_verdict import judge
+from chanforge.workflows.inputs import described_set, noise_note, plain_settings
 
 
-@dataclass(frozen=True, eq=False)
-class Evaluation:
+@dataclass(frozen=True, eq=False, repr=False)
+class Evaluation(Judgement):
     """`figures` are the generated set's, and `reference` what real data scores against itself."""
 
     verdict: Verdict
     figures: dict[str, float]
     reference: dict[str, float]
     settings: dict[str, Any]
-    comparison: Comparison = field(repr=False)
-    measured: ChannelSet | None = field(repr=False)
+    comparison: Comparison
+    measured: ChannelSet | None
 
     def to_json(self) -> dict[str, Any]:
         figures: dict[str, Any] = dict(self.figures)
@@ -41,7 +43,7 @@ class Evaluation:
             "settings": self.settings,
         }
 
-    def table(self) -> Table:
+    def table(self) -> FigureTable:
         rows = {
             name: tuple(
                 f"{values[name]:.3f}" if name in values else "-"
@@ -57,34 +59,30 @@ class Evaluation:
                 "; for figures at one position, it is each real user against the nearest other, "
                 f"typically {distance:.3g} m away"
             )
-        return Table(("Generated", "Real against real"), rows, f"{caption}.")
+        return FigureTable(("Generated", "Real against real"), rows, f"{caption}.")
 
-    def save_report(self, path: PathLike, command: str | None = None) -> None:
-        """Write the verdict, pictures and figures as one HTML file. `command` is shown in it."""
-        # Imported here, so that the figures alone never wait for matplotlib.
-        from chanforge.reporting.page import check_report_path, write_report
+    def title(self) -> str:
+        return f"{self.settings['generated']} against {self.settings['real']}"
+
+    def pictures(self) -> list[Picture]:
         from chanforge.reporting.pictures import comparison_pictures
 
-        check_report_path(path, map(self.settings.get, ("generated", "real", "measured")))
-        write_report(
-            path,
-            title=f"chanforge: {self.settings['generated']} against {self.settings['real']}",
-            verdict=self.verdict,
-            pictures=comparison_pictures(self.comparison, self.measured),
-            table=self.table(),
-            settings=self.settings,
-            command=command,
-        )
+        return comparison_pictures(self.comparison, self.measured)
 
 
 def evaluate(
-    generated: ChannelSet,
-    real: ChannelSet,
-    measured: ChannelSet | None = None,
+    generated: Any,
+    real: Any,
+    measured: Any = None,
     *,
     bs_side: str | None = None,
+    bs_ports: Any = None,
+    ue_ports: Any = None,
+    snr: Any = None,
 ) -> Evaluation:
     """Compare `generated` with `real` channels that the generator has not seen.
+
+    Each set is a `ChannelSet`, a file or a list of them.
 
     Args:
         generated: at the real users' positions for every figure, or elsewhere for the
@@ -93,7 +91,13 @@ def evaluate(
         measured: what the generator learned from, for the share of copies. By default, the
             measured rows of an augmented set.
         bs_side: "tx" or "rx". By default, the side with more antennas.
+        bs_ports, ue_ports: each end's table of ports. Beams follow the line or panel that it forms.
+        snr: of the real channels, in dB. By default it is estimated; `inf` says they are clean.
     """
+    ends = {"bs_side": bs_side, "bs_ports": bs_ports, "ue_ports": ue_ports}
+    generated = as_channel_set(generated, "The generated channels")
+    real = described_set(real, "The real channels", **ends)
+    measured = None if measured is None else as_channel_set(measured, "The measurements")
     notes = []
     if is_mixed(generated):
         notes.append(f"Only the generated rows of {generated.source} were judged.")
@@ -104,20 +108,16 @@ def evaluate(
             f"{real.source} is itself generated, so this says nothing about the real site."
         )
     require_same_layout(generated, real)
-    real = _with_panels_of(generated, measured_rows(real))
+    real = _with_arrays_of(generated, measured_rows(real))
     if measured is not None:
         require_same_layout(measured, real)
         measured = measured_rows(measured).in_frame_of(real)
 
-    comparison = Comparison(generated.in_frame_of(real), real, bs_side)
-    if not comparison.paired:
-        notes.append(
-            "The sets don't share their positions, so only distributions were compared. For every "
-            "figure, generate at the real users' positions (sample --at)."
-        )
+    comparison = Comparison(generated.in_frame_of(real), real, snr)
+    figures = comparison.figures(measured)
+    notes += _limits(comparison, figures)
     if measured is None:
         notes.append("Copies were not looked for: that needs the measurements (--measured).")
-    figures = comparison.figures(measured)
     settings = {
         "generated": generated.source,
         "real": real.source,
@@ -126,18 +126,55 @@ def evaluate(
         "real_users": len(comparison.real.users),
         "bs_side": "rx" if comparison.view.uplink else "tx",
     }
-    verdict = judge(figures, _share_measured(real, measured), notes)
+    settings |= plain_settings(ends | {"snr": snr})
+    verdict = judge(figures, comparison.has_beams, _share_measured(real, measured), notes)
     return Evaluation(verdict, figures.generated, figures.reference, settings, comparison, measured)
 
 
-def _with_panels_of(generated: ChannelSet, real: ChannelSet) -> ChannelSet:
-    """A file that says nothing of its arrays reads as a line, so a panel in either set wins."""
-    panels = {
+def _limits(comparison: Comparison, figures: Figures) -> list[str]:
+    """What was judged differently, or not at all, and why."""
+    notes = noise_note(comparison.noise)
+    if not comparison.paired:
+        judged = "were compared by their distributions"
+        if "position_skill" in figures.generated:
+            judged += " and, for position, by their nearest users"
+        else:
+            judged += ", and position was not judged"
+        notes.append(
+            f"The sets don't share their positions, so they {judged}. For every figure, generate "
+            "at the real users' positions (sample --at)."
+        )
+    if max(comparison.view.bs_shape) > 1 and not comparison.has_beams:
+        notes.append(
+            "No DFT beam fits these channels well, so read similarity and beam_efficiency, not "
+            "the peak figures."
+        )
+    real = comparison.motions[1]
+    if "time_coherence_distance" in figures.generated:
+        if not real.keeps_phase:
+            notes.append(
+                "The real snapshots keep no common phase from one to the next, so time was judged "
+                "without it, and Doppler not at all."
+            )
+    elif len(real):
+        notes.append(
+            "Time was not judged: that needs several routes in both sets, at a like speed and "
+            "interval (sample --routes)."
+        )
+    return notes
+
+
+def _with_arrays_of(generated: ChannelSet, real: ChannelSet) -> ChannelSet:
+    """A file that says nothing of its arrays reads as lines, so what the other set says counts."""
+    known = {
         name: getattr(generated, name)
         for name in ("rx_shape", "tx_shape")
         if len(getattr(generated, name)) > len(getattr(real, name))
     }
-    return replace(real, **panels) if panels else real
+    ends = ("bs_side", "bs_ports", "ue_ports")
+    if all(getattr(real, name) is None for name in ends):
+        known |= {name: end for name in ends if (end := getattr(generated, name)) is not None}
+    return replace(real, **known) if known else real
 
 
 def _share_measured(real: ChannelSet, measured: ChannelSet | None) -> float:

@@ -21,13 +21,16 @@ from chanforge.workflows.experiments.study import Study, full_settings
 from chanforge.workflows.outputs import make_folder, write_bytes, write_json
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Reproduction:
     """An experiment's numbers for each method, its settings, and the files that hold them."""
 
     numbers: dict[str, Any]
     settings: dict[str, Any]
     files: tuple[Path, ...]
+
+    def __repr__(self) -> str:
+        return f"<Reproduction: {', '.join(map(str, self.files))}>"
 
 
 def reproduce(
@@ -41,7 +44,7 @@ def reproduce(
     measured_users: int | None = None,
     tested_users: int | None = None,
     steps: int | None = None,
-    seed: int = 0,
+    seed: int | None = 0,
     device: str | None = None,
 ) -> Reproduction:
     """Run `experiment`, and write its figure, numbers and settings into the folder `out`.
