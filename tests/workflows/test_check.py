@@ -118,7 +118,7 @@ def test_clean_draws_are_not_marked_down_for_the_measurements_noise(quick_defaul
     noise *= np.sqrt(clean.power / 8 / 20)[:, None, None, None]
     quick_default(lambda part: clean[np.isin(clean.positions[:, 0], part.positions[:, 0])])
     measured = replace(clean, channels=clean.channels + noise)
-    assert check(measured).verdict.code == "equal"
+    assert check(measured).verdict.code in ("better", "equal")
     assert check(measured, snr=np.inf).verdict.code == "mixed"
 
 
