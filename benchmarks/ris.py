@@ -106,7 +106,7 @@ def speed(study):
 
 if __name__ == "__main__":
     cache = make_folder(Path(sys.argv[1]) / "cache")
-    small = double_ris.Study(cache, 16, double_ris.SIZES["quick"][16])
+    small = double_ris.SurfaceStudy(cache, 16, double_ris.SIZES["quick"][16])
     for part in (statistics, partial, masks, pilots, samplers, efficiency, calibration, speed):
         if part.__name__ in sys.argv[2:] or len(sys.argv) == 2:
             print(part.__doc__, flush=True)

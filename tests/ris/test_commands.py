@@ -104,7 +104,7 @@ def test_no_output_replaces_an_input(cli, observation):
 @pytest.mark.usefixtures("short_chains")
 def test_reproduce_draws_both_figures_from_one_set_of_models(cli, tmp_path, monkeypatch):
     monkeypatch.setattr(double_ris, "SNRS", (0, 20))
-    monkeypatch.setitem(double_ris.SIZES, "quick", {4: double_ris.Size(20, 10)})
+    monkeypatch.setitem(double_ris.SIZES, "quick", {4: double_ris.CaseCounts(20, 10)})
     for name, ratios in (("ris-figure-3", (0.2,)), ("ris-figure-4", (0.2, 0.5))):
         figure = double_ris.Figure(name, tuple((4, ratio) for ratio in ratios))
         monkeypatch.setitem(double_ris.FIGURES, name, figure)

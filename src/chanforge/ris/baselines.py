@@ -9,7 +9,7 @@ from chanforge.networks.gan import Critic, critic_loss
 from chanforge.networks.unet import UNet
 from chanforge.ris.evidence import Evidence, per_element
 from chanforge.ris.neural import Lessons, NetworkEstimator
-from chanforge.ris.refiner import CONDITIONS, View, as_planes, plane_counts, view
+from chanforge.ris.refiner import CONDITIONS, NetworkInput, as_planes, plane_counts, view
 from chanforge.training.loop import Adversary, TrainingSettings, train
 from chanforge.training.randomness import seeded_weights
 
@@ -57,7 +57,7 @@ class Cgan(NetworkEstimator):
         planes, outputs = plane_counts(antennas, rank_one=False)
         return UNet(planes + 1, (first, second), CONDITIONS, _GAN_WIDTH, outputs)
 
-    def _forge(self, seen: View, random: torch.Generator) -> Tensor:
+    def _forge(self, seen: NetworkInput, random: torch.Generator) -> Tensor:
         planes = torch.cat([seen.planes, noise_like(seen.planes[:, :1], random)], 1)
         return seen.corrected(self.network(planes, planes.new_zeros(1), seen.condition))
 
@@ -102,7 +102,7 @@ class _RowLstm(nn.Module):
         return self.write(states).unflatten(0, (len(planes), -1)).movedim(3, 1)
 
 
-def _exhibit(channels: Tensor, seen: View) -> Tensor:
+def _exhibit(channels: Tensor, seen: NetworkInput) -> Tensor:
     """What the critic judges: the step from the LMMSE estimate, beside that estimate."""
     step = (channels - seen.linear) * per_element(seen.errors.rsqrt())
     return torch.cat([as_planes(step), as_planes(seen.linear)], 1)

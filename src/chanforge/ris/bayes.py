@@ -5,10 +5,10 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from chanforge.diffusion.gaussian import MatrixNormal
 from chanforge.networks.magnitudes import power
 from chanforge.ris.evidence import Evidence, per_element
 from chanforge.ris.factors import Chain, Priors, cooling, learn_priors
-from chanforge.ris.gaussian import MatrixNormal
 from chanforge.ris.interface import Belief, Estimator
 from chanforge.ris.linear import LinearFilter, learn_moments
 from chanforge.storage.model_file import State

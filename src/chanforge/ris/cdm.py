@@ -16,7 +16,7 @@ from chanforge.errors import InputError
 from chanforge.networks.unet import UNet
 from chanforge.ris.evidence import SHARPEST, Evidence, per_case, per_element
 from chanforge.ris.neural import Lessons, NetworkEstimator, uniform
-from chanforge.ris.refiner import CONDITIONS, View, plane_counts, view
+from chanforge.ris.refiner import CONDITIONS, NetworkInput, plane_counts, view
 from chanforge.training.loop import TrainingSettings, train
 
 LEVELS = linear_beta_levels(500, 1e-4, 0.02)
@@ -74,7 +74,7 @@ class Cdm(NetworkEstimator):
 
     def _predict(
         self, evidence: Evidence, noisy: Tensor, sharpness: Float[Tensor, " cases"]
-    ) -> tuple[Tensor, View]:
+    ) -> tuple[Tensor, NetworkInput]:
         """The clean channel, given also `noisy`, whose noise variance is one over `sharpness`."""
         # x_t and the observation both are the channel plus white noise, so their weighted mean
         # holds all that they say about it.

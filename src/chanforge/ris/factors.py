@@ -11,10 +11,10 @@ import torch
 from jaxtyping import Complex, Float
 from torch import Tensor
 
+from chanforge.diffusion.gaussian import MatrixNormal, Posterior, Probes, root
 from chanforge.networks.magnitudes import power
 from chanforge.progress import track
 from chanforge.ris.evidence import Evidence
-from chanforge.ris.gaussian import MatrixNormal, Posterior, Probes, root
 from chanforge.ris.linear import axis_covariances, learn_mean
 
 # The SNR at which a chain starts. There it moves freely, and can't be trapped.
@@ -60,17 +60,21 @@ class Chain:
         onward = self.links[1] * self.links[2]
         weights = precision * power(onward).sum(1)
         matched = (observed * onward.conj()[:, :, None]).sum(1) * precision[:, None]
-        self._redraw(0, Posterior(priors[0], None, weights, self._probes(0, evidence)), matched)
+        self._redraw(
+            0, Posterior(priors[0], None, weights).probed(self._probes(0, evidence)), matched
+        )
 
         station, between, _ = self.links
         weights = precision * power(station).sum(1)
         matched = (observed * station.conj()[:, None]).sum(2) * precision[:, None]
         rows = (power(between) * weights[:, None]).sum(2)
-        posterior = Posterior(priors[2], rows, None, self._probes(2, evidence))
+        posterior = Posterior(priors[2], rows, None).probed(self._probes(2, evidence))
         self._redraw(2, posterior, (matched * between.conj()).sum(2, keepdim=True))
 
         user = self.links[2]
-        posterior = Posterior(priors[1], power(user)[..., 0], weights, self._probes(1, evidence))
+        posterior = Posterior(priors[1], power(user)[..., 0], weights).probed(
+            self._probes(1, evidence)
+        )
         return self._redraw(1, posterior, matched * user.conj())
 
     def _redraw(self, link: int, posterior: Posterior, weighted: Tensor) -> Tensor:

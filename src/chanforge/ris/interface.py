@@ -7,8 +7,8 @@ import torch
 from jaxtyping import Complex, Float
 from torch import Tensor
 
+from chanforge.diffusion.gaussian import MatrixNormal
 from chanforge.ris.evidence import Evidence
-from chanforge.ris.gaussian import MatrixNormal
 from chanforge.storage.model_file import State
 
 

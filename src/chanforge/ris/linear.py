@@ -4,9 +4,9 @@ import torch
 from jaxtyping import Complex
 from torch import Tensor
 
+from chanforge.diffusion.gaussian import MatrixNormal, Posterior, Probes, root
 from chanforge.networks.magnitudes import power
 from chanforge.ris.evidence import Evidence, per_element
-from chanforge.ris.gaussian import MatrixNormal, Posterior, Probes, root
 from chanforge.ris.interface import Belief, Estimator
 
 _WEAKEST_DIRECTION = 1e-5
@@ -42,7 +42,7 @@ class LinearFilter:
             antennas = torch.eye(evidence.observed.shape[2], device=evidence.observed.device)
             left = (pilots.first[:, :, None, :, None] * antennas[:, None, :]).flatten(3)
             probes = Probes(left, pilots.second[:, :, None], pilots.received, pilots.noise)
-        self.posterior = Posterior(moments, None, evidence.precision, probes)
+        self.posterior = Posterior(moments, None, evidence.precision).probed(probes)
 
     def __call__(
         self, observed: Complex[Tensor, "cases first antennas second"]

@@ -11,6 +11,7 @@ from jaxtyping import Complex, Float
 from torch import Tensor
 
 from chanforge.checks import check_choice, checked_seed, whole_number
+from chanforge.diffusion.gaussian import MatrixNormal
 from chanforge.errors import InputError
 from chanforge.networks.magnitudes import power
 from chanforge.progress import track
@@ -20,7 +21,6 @@ from chanforge.ris.cases import Cases, sizes_text
 from chanforge.ris.cdm import Cdm
 from chanforge.ris.evidence import Evidence, per_case, unit_evidence
 from chanforge.ris.files import write_arrays
-from chanforge.ris.gaussian import MatrixNormal
 from chanforge.ris.interface import Belief, Estimator
 from chanforge.ris.linear import Lmmse, ZeroFill, elements_are_correlated, learn_moments
 from chanforge.ris.system import MOST_ENTRIES

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from chanforge.diffusion.gaussian import MatrixNormal
 from chanforge.diffusion.losses import noise_like
 from chanforge.ris.bayes import Bayes, posterior_draw
 from chanforge.ris.evidence import SHARPEST, Evidence, Pilots, amplitudes, per_case, per_element
 from chanforge.ris.factors import learn_priors
-from chanforge.ris.gaussian import MatrixNormal
 from chanforge.ris.interface import Estimator
 from chanforge.ris.system import PATTERNS, draw_masks
 from chanforge.storage.model_file import State

@@ -11,9 +11,9 @@ import torch
 from jaxtyping import Complex, Float
 from torch import Tensor
 
+from chanforge.diffusion.gaussian import MatrixNormal
 from chanforge.networks.magnitudes import power
 from chanforge.ris.evidence import Evidence, per_element
-from chanforge.ris.gaussian import MatrixNormal
 from chanforge.ris.linear import LinearFilter
 
 CONDITIONS = 2
@@ -22,7 +22,7 @@ _LINEAR_CANDIDATES, _RANK_ONE_CANDIDATES = 2, 7
 
 
 @dataclass(frozen=True)
-class View:
+class NetworkInput:
     """A batch of cases as images with a row for each element of RIS₁, and a column for RIS₂'s."""
 
     planes: Float[Tensor, "cases planes first second"]
@@ -49,12 +49,12 @@ class View:
 
 
 def plane_counts(antennas: int, rank_one: bool) -> tuple[int, int]:
-    """The planes in a `View`, and the outputs that it takes."""
+    """The planes in a `NetworkInput`, and the outputs that it takes."""
     candidates = _LINEAR_CANDIDATES + rank_one * _RANK_ONE_CANDIDATES
     return _SUMMARIES + 2 * candidates + 4 * antennas, candidates + 2 * antennas
 
 
-def view(moments: MatrixNormal, evidence: Evidence, rank_one: bool) -> View:
+def view(moments: MatrixNormal, evidence: Evidence, rank_one: bool) -> NetworkInput:
     smooth, observed = LinearFilter(moments, evidence), evidence.observed
     linear, errors = smooth.belief()
     errors = (errors / observed[0, ..., 0].numel()).clamp(min=1e-6)
@@ -81,7 +81,7 @@ def view(moments: MatrixNormal, evidence: Evidence, rank_one: bool) -> View:
         0.2 * as_planes(linear),
     ]
     condition = torch.stack([level.mean(1) for level in levels[:CONDITIONS]], 1)
-    return View(torch.cat(planes, 1), condition, linear, stacked, errors)
+    return NetworkInput(torch.cat(planes, 1), condition, linear, stacked, errors)
 
 
 def as_planes(

@@ -33,7 +33,7 @@ class Figure:
 
 
 @dataclass(frozen=True)
-class Size:
+class CaseCounts:
     """For one size of the surfaces: the numbers of cases, and steps other than a method's own."""
 
     trained: int
@@ -48,18 +48,18 @@ FIGURES = {
     ),
 }
 SIZES = {
-    "quick": {16: Size(2000, 400), 64: Size(2000, 80, dict.fromkeys(_NETWORKS, 400))},
-    "paper": {16: Size(2000, 2000), 64: Size(2000, 2000)},
+    "quick": {16: CaseCounts(2000, 400), 64: CaseCounts(2000, 80, dict.fromkeys(_NETWORKS, 400))},
+    "paper": {16: CaseCounts(2000, 2000), 64: CaseCounts(2000, 2000)},
 }
 
 
 @dataclass(frozen=True)
-class Study:
+class SurfaceStudy:
     """One size of surface. Files in `cache` are named by a digest of all that went into them."""
 
     cache: Path
     elements: int
-    size: Size
+    size: CaseCounts
     seed: int = 0
     device: str | None = None
 
@@ -107,7 +107,7 @@ def plan(
     steps: int | None,
     seed: int,
     device: str | None,
-) -> list[Study]:
+) -> list[SurfaceStudy]:
     """A study for each size of surface, with any given numbers in place of those of `size`."""
     check_choice("size", size, SIZES)
     for name, count, least in (
@@ -120,13 +120,15 @@ def plan(
     seed = checked_seed(seed)
     every = {} if steps is None else dict.fromkeys(METHODS, steps)
     sizes = {
-        elements: Size(trained or own.trained, tested or own.tested, every or own.steps)
+        elements: CaseCounts(trained or own.trained, tested or own.tested, every or own.steps)
         for elements, own in SIZES[size].items()
     }
-    return [Study(cache, elements, chosen, seed, device) for elements, chosen in sizes.items()]
+    return [
+        SurfaceStudy(cache, elements, chosen, seed, device) for elements, chosen in sizes.items()
+    ]
 
 
-def describe(experiment: str, size: str, studies: list[Study]) -> dict[str, Any]:
+def describe(experiment: str, size: str, studies: list[SurfaceStudy]) -> dict[str, Any]:
     return {
         "experiment": experiment,
         "title": FIGURES[experiment].title,
@@ -144,7 +146,7 @@ def describe(experiment: str, size: str, studies: list[Study]) -> dict[str, Any]
     }
 
 
-def run(experiment: str, studies: list[Study]) -> Outcome:
+def run(experiment: str, studies: list[SurfaceStudy]) -> Outcome:
     by_elements = {study.elements: study for study in studies}
     panels = {
         f"M = {elements}, ρ = {ratio}": {

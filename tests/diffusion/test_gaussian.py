@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from chanforge.ris.gaussian import MatrixNormal, Posterior, Probes, root
+from chanforge.diffusion.gaussian import MatrixNormal, Posterior, Probes, root
 
 
 @pytest.mark.parametrize("readings", [0, 2, 20])
@@ -32,13 +32,30 @@ def test_the_posterior_is_that_of_the_dense_gaussian(columns, weigh_rows, readin
         prior,
         repeated(by_row) if weigh_rows else None,
         repeated(by_column) if columns > 1 else None,
-        Probes(*map(repeated, parts)) if readings else None,
-    )
+    ).probed(Probes(*map(repeated, parts)) if readings else None)
     mean = posterior.mean(repeated(weights * seen))[0].flatten()
     torch.testing.assert_close(mean, covariance @ pull, atol=1e-4, rtol=0)
     deviations = posterior.deviation(random).flatten(1)
     sampled = deviations.mT @ deviations.conj() / draws
     assert (sampled - covariance).abs().max() < 0.06 * covariance.abs().max()
+    last = mean.view(rows, columns) + deviations.view(-1, rows, columns)
+    moved = posterior.overrelaxed(repeated(weights * seen), last, 0.8, random).flatten(1) - mean
+    for other, expected in ((moved, covariance), (deviations, -0.8 * covariance)):
+        assert (
+            moved.mT @ other.conj() / draws - expected
+        ).abs().max() < 0.06 * expected.abs().max()
+
+    shown = weights.flatten() > 0
+    noise = (1 / weights.flatten()[shown]).diag().cdouble()
+
+    def log_density(offset, spread):
+        offset = offset.flatten()[shown]
+        return -(offset.conj() @ spread.inverse() @ offset).real - spread.slogdet()[1]
+
+    evidence = log_density(seen - prior.mean, torch.kron(*sides)[shown][:, shown] + noise)
+    assert posterior.log_evidence(repeated(weights * seen))[0].item() == pytest.approx(
+        float(evidence - log_density(seen, noise)), abs=1e-3
+    )
     if not weigh_rows:
         errors = covariance.diag().real.view(rows, columns).sum(0)
         torch.testing.assert_close(posterior.column_errors()[0], errors)
