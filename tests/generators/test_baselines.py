@@ -116,8 +116,10 @@ def test_settings_given_as_numpy_scalars_can_be_saved(two_beams, tmp_path):
 
 def test_the_released_size_keeps_its_authors_schedule():
     released = UNetSettings(size="released")
-    assert (released.steps, released.batch, released.learning_rate) == (50_000, 128, 1e-4)
-    assert UNetSettings(size="released", steps=7).steps == 7
+    assert (released.batch, released.learning_rate) == (128, 1e-4)
+    assert [released.steps_for(users) for users in (100, 128, 500)] == [50_000, 50_000, 200_000]
+    assert UNetSettings(size="released", steps=7).steps_for(500) == 7
+    assert UNetSettings(epochs=3).steps_for(100) == 12
 
 
 @pytest.mark.parametrize(

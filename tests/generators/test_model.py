@@ -11,6 +11,7 @@ import chanforge
 from chanforge import ChannelSet, InputError
 from chanforge.generators.deployment import BLOCK_ROWS
 from chanforge.radio.beamspace import from_beamspace
+from chanforge.radio.ports import PortTable
 from chanforge.storage.model_file import State, write_model
 
 STATION = np.array([1000.0, 2000.0, 25.0])
@@ -103,6 +104,46 @@ def test_prediction_names_coverage_gain_and_beam(model):
     np.testing.assert_allclose(prediction.gain_db, -80 + 10 * np.log10(1.1), atol=0.3)
 
 
+def test_an_uplink_ranks_the_base_stations_beams(measured):
+    uplink = ChannelSet(measured.channels.swapaxes(1, 2), measured.positions, (2, 4), (2,))
+    assert chanforge.fit(uplink, "noise").predict([STATION + 20]).beams.tolist() == [[5, 0, 1]]
+    named = chanforge.fit(uplink, "noise", bs_side="tx")
+    assert named.predict([STATION + 20]).beams.tolist() == [[0, 1]]
+    assert named.sample(1).bs_side == "tx"
+
+
+def test_the_mean_of_noisy_copies_is_the_measurement(model, measured):
+    mean = model.sample(at=measured, mean=True)
+    np.testing.assert_array_equal(mean.has_path, measured.has_path)
+    overlaps = np.abs((mean.channels * measured.channels.conj()).sum((1, 2)))
+    np.testing.assert_allclose(overlaps, measured.power, rtol=0.06)
+    np.testing.assert_allclose(mean.power, measured.power, rtol=0.12)
+
+
+def test_a_file_or_a_list_fits_as_a_set_does_and_keeps_its_ports(measured, tmp_path):
+    ported = replace(measured, bs_ports=PortTable.uniform((2, 4), 0.7))
+    ported[:50].save(tmp_path / "west.npz")
+    whole = chanforge.fit(ported, "nearest").sample(20)
+    joined = chanforge.fit([tmp_path / "west.npz", ported[50:]], "nearest").sample(2e1)
+    np.testing.assert_array_equal(joined.channels, whole.channels)
+    assert joined.description() == ported.description()
+    assert len(chanforge.fit(str(tmp_path / "west.npz"), "nearest").region.positions) == 50
+
+
+def test_no_seed_is_a_fresh_one(model):
+    first, second = (model.sample(3, seed=None).positions for _ in range(2))
+    assert (first[:, :2] != second[:, :2]).all()
+
+
+def test_reprs_are_short_and_escape_what_a_file_says(model, measured, monkeypatch):
+    prediction = model.predict(measured)
+    assert repr(prediction) == "<Prediction: 100 positions, 50% covered, top 3 beams>"
+    assert prediction._repr_html_().count("<tr>") == 12
+    monkeypatch.setattr(model.generator, "findings", lambda: ["<script>"])
+    assert "28 GHz" in model._repr_html_()
+    assert "&lt;script&gt;" in model._repr_html_()
+
+
 def test_generated_rows_are_not_learned_from(measured, caplog):
     mixed = ChannelSet.concatenate([measured, chanforge.fit(measured, "noise").sample(50)])
     with caplog.at_level(logging.INFO, "chanforge"):
@@ -156,6 +197,10 @@ def test_workers_and_ranks_get_different_channels(model, monkeypatch):
         ({"at": [STATION], "ring": (1, 2)}, "goes with a count"),
         ({"at": [[1, 2, 3, 4]]}, r"shape \(1, 4\)"),
         ({"at": [STATION, [0, np.nan, 0]]}, "index 1"),
+        ({"at": [[1e200, 0]]}, "not on Earth"),
+        ({"at": [[10**400, 0]]}, "array of numbers"),
+        ({"count": 1e200}, "count"),
+        ({"count": 5, "ring": (0, 1e200)}, "larger than any site"),
         ({"at": np.zeros((0, 3))}, "no positions"),
     ],
 )
@@ -177,7 +222,11 @@ def test_what_cannot_be_learned_is_refused(measured):
         (measured[:15], {}, r"grid\.npz: only 5 of the 15 users have a path"),
         (replace(measured, positions=None), {}, r"grid\.npz: there are no positions"),
         (measured, {"method": "magic"}, "no method 'magic'. Choose from: site"),
-        (measured, {"epochs": 3}, "no setting 'epochs'"),
+        (measured, {"layers": 3}, "no setting 'layers'"),
+        (measured, {"bs_pattern": "tr38901"}, "no setting 'bs_pattern'"),
+        (measured.channels, {"method": measured.positions}, r"ChannelSet\(channels, positions\)"),
+        (measured, {"method": measured}, "several sets as one list"),
+        ([], {}, "a ChannelSet or a list"),
         (measured, {"steps": 0}, "steps must be a whole number"),
         (measured, {"seed": 2**32}, "seed must be a whole number"),
         (measured, {"device": "tpu"}, "no device 'tpu'"),

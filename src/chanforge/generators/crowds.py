@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy.spatial import KDTree
 
-from chanforge.checks import checked_ring, whole_number
+from chanforge.checks import checked_count, checked_ring
 from chanforge.dataset.channel_set import ChannelSet
 from chanforge.dataset.motion import Motion
 from chanforge.dataset.routes import read_routes
@@ -60,7 +60,7 @@ class Grounds:
         if face_route and routes is None and motion is None:
             raise InputError("Only users who move can face along a route (--face-route).")
         if count is not None:
-            count = whole_number("The count", count)
+            count = checked_count(count)
             if motion is None:
                 return Crowd(count, partial(_scattered, self._placement(ring), count))
             roam = partial(_roaming, self._roaming(ring), count, motion, face_route)

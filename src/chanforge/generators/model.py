@@ -95,7 +95,14 @@ class Model:
         return self.generator.bs_position() if given is None else given
 
     def sample(
-        self, count: Any = None, *, mean: bool = False, seed: Any = 0, **request: Any
+        self,
+        count: Any = None,
+        *,
+        at: Any = None,
+        ring: Any = None,
+        mean: bool = False,
+        seed: Any = 0,
+        **request: Any,
     ) -> ChannelSet:
         """Generate channels in the antenna domain and the measured units.
 
@@ -104,18 +111,18 @@ class Model:
             at: instead, one user at each of these positions: a file, a `ChannelSet`, or (users, 3)
                 or (users, 2) in the coordinates of the measurements.
                 The channel is all zero where no path is drawn.
-            routes: instead, one row for each of a table with the columns route, time_s, x, y and
-                perhaps z: a file, a mapping, an array of such rows, or a `ChannelSet` with routes.
-            speed, snapshots, interval: with `count`, that many routes through the covered area, in
-                metres a second, rows for each route, and seconds between them.
-            face_route: whether the arrays of moving users face the way that they go.
             ring: with `count`, the (inner, outer) horizontal distance from the base station in
                 metres, in place of the measured region.
             mean: whether to give the expected channel, up to phase and timing, in place of a draw.
             seed: the same seed gives the same users. None takes a fresh one.
-
-        The keywords of `rig` choose other hardware.
+            request: the keywords of `rig`, for other hardware, and these for users who move.
+                `routes`, in place of `count`: a table with the columns route, time_s, x, y and
+                perhaps z, as a file, a mapping, an array of rows or a `ChannelSet`.
+                `speed`, `snapshots` and `interval`: `count` routes through the covered area, in
+                metres a second, rows for each route, and seconds between them.
+                `face_route`: whether their arrays face the way that they go.
         """
+        request |= {"at": at, "ring": ring}
         deployment, crowd = self._request(count, mean, **request)
         check_memory_for(deployment.layout, crowd.rows)
         return self._placed(deployment, crowd, seed, mean, request).collect()

@@ -24,7 +24,7 @@ WIDTHS = {"small": 16, "released": 256}
 # The released size keeps its authors' schedule. The small one learns far sooner at a higher rate.
 SCHEDULES: dict[str, dict[str, Any]] = {
     "small": {"steps": 10_000, "batch": 32, "learning_rate": 4e-3},
-    "released": {"steps": 50_000, "batch": 128, "learning_rate": 1e-4},
+    "released": {"epochs": 50_000, "batch": 128, "learning_rate": 1e-4},
 }
 _POSITION_SPREAD = 8.0
 # Feature values in one pass of the network. More would leave the processor's cache.
@@ -33,7 +33,10 @@ _PASS_VALUES = 2**19
 
 @dataclass(frozen=True)
 class UNetSettings:
-    """`steps`, `batch` and `learning_rate` follow `size`, and `sampling_steps` the objective."""
+    """The schedule follows `size`, and `sampling_steps` the objective.
+
+    Training lasts `steps` batches or, without them, `epochs` passes over the users with a path.
+    """
 
     objective: str = "diffusion"
     size: str = "small"
@@ -42,6 +45,7 @@ class UNetSettings:
     sampler: str = "ddim"
     sampling_steps: int | None = None
     steps: int | None = None
+    epochs: int | None = None
     batch: int | None = None
     learning_rate: float | None = None
 
@@ -53,12 +57,19 @@ class UNetSettings:
         if self.sampler == "ddpm" and not diffuses:
             raise InputError(f"The sampler applies only to diffusion, not to {self.objective}.")
         defaults = SCHEDULES[self.size] | {"sampling_steps": DIFFUSION_STEPS if diffuses else 10}
+        if self.steps is not None or self.epochs is not None:
+            defaults |= {"steps": None, "epochs": None}
         for name, default in defaults.items():
             if getattr(self, name) is None:
                 object.__setattr__(self, name, default)
         whole_number("sampling_steps", self.sampling_steps, most=DIFFUSION_STEPS)
         whole_number("batch", self.batch, least=2)
         positive_number("learning_rate", self.learning_rate)
+        if self.epochs is not None:
+            whole_number("epochs", self.epochs)
+
+    def steps_for(self, users: int) -> int:
+        return self.steps or (self.epochs or 1) * math.ceil(users / (self.batch or 1))
 
 
 class UNetGenerator(NetworkGenerator):
@@ -88,8 +99,9 @@ class UNetGenerator(NetworkGenerator):
             planes, conditions = batches(random)
             return objective(partial(self.network, condition=conditions), planes, generator=random)
 
+        steps = self.settings.steps_for(self.users.reached.n)
         schedule = TrainingSettings(
-            self.settings.steps, self.settings.learning_rate, "linear", replayable=True
+            steps, self.settings.learning_rate, "linear", replayable=True
         )
         train(self.network, batch_loss, schedule, seed)
 
