@@ -14,7 +14,9 @@ CUTS = (AZIMUTHS == 0) | (ELEVATIONS == 0)
 
 
 def read(tmp_path, header, *columns):
-    np.savetxt(tmp_path / "p.csv", np.column_stack(columns), "%.6g", ",", header=header, comments="")
+    np.savetxt(
+        tmp_path / "p.csv", np.column_stack(columns), "%.6g", ",", header=header, comments=""
+    )
     return as_pattern(tmp_path / "p.csv").gains_db
 
 
@@ -35,7 +37,15 @@ def test_a_table_of_the_sector_element_is_that_element(tmp_path, table):
 
 
 def test_left_is_not_right_nor_up_down(tmp_path):
-    gains = read(tmp_path, "az,el,gain_db", AZIMUTHS, ELEVATIONS, -abs(AZIMUTHS - 20) / 9 * (abs(AZIMUTHS) < 170) - abs(ELEVATIONS + 10) - 1 * (abs(AZIMUTHS) >= 170))
+    gains = read(
+        tmp_path,
+        "az,el,gain_db",
+        AZIMUTHS,
+        ELEVATIONS,
+        -abs(AZIMUTHS - 20) / 9 * (abs(AZIMUTHS) < 170)
+        - abs(ELEVATIONS + 10)
+        - 1 * (abs(AZIMUTHS) >= 170),
+    )
     assert np.unravel_index(gains.argmax(), gains.shape) == (100, 200)
     cut = read(tmp_path, "azimuth,gain_db", [0, 90, 180, 270], [0, -3, -20, -9])
     assert cut[[0, 90], 270].tolist() == [-3, -3]

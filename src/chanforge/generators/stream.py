@@ -26,7 +26,7 @@ class ChannelStream(IterableDataset):
     def __init__(
         self, deployment: Deployment, crowd: Crowd, seed: int, with_positions: bool
     ) -> None:
-        self._deployment, self._crowd, self._seed = deployment, crowd, seed
+        self.deployment, self.crowd, self._seed = deployment, crowd, seed
         self._with_positions = with_positions
         self._passes = 0
         # Read here: a spawned worker is no member of its parent's process group.
@@ -44,16 +44,16 @@ class ChannelStream(IterableDataset):
 
     def _items(self, seed: int) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
         """One crowd's users or routes, each with its positions."""
-        users = self._crowd.place(seed)
+        users = self.crowd.place(seed)
         if users.route is None:
-            for block in Draws(self._deployment, users, seed, background=True).blocks():
+            for block in Draws(self.deployment, users, seed, background=True).blocks():
                 positions = torch.tensor(block.positions)
                 yield from zip(torch.from_numpy(block.channels), positions, strict=True)
             return
         routes = rows_by_route(users.route, users.time_s)
-        step = max(1, block_rows(self._deployment.layout) // max(map(len, routes)))
+        step = max(1, block_rows(self.deployment.layout) // max(map(len, routes)))
         for start in range(0, len(routes), step):
             few = routes[start : start + step]
-            draws = Draws(self._deployment, users[np.concatenate(few)], seed, background=True)
+            draws = Draws(self.deployment, users[np.concatenate(few)], seed, background=True)
             parts, lengths = (draws.collect().channels, draws.positions), list(map(len, few))
             yield from zip(*(torch.from_numpy(part).split(lengths) for part in parts), strict=True)

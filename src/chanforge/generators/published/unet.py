@@ -100,9 +100,7 @@ class UNetGenerator(NetworkGenerator):
             return objective(partial(self.network, condition=conditions), planes, generator=random)
 
         steps = self.settings.steps_for(self.users.reached.n)
-        schedule = TrainingSettings(
-            steps, self.settings.learning_rate, "linear", replayable=True
-        )
+        schedule = TrainingSettings(steps, self.settings.learning_rate, "linear")
         train(self.network, batch_loss, schedule, seed)
 
     def _generate(self, conditions: Tensor, fresh_noise: Callable[..., Tensor]) -> Tensor:
