@@ -78,7 +78,8 @@ def known_site():
         station = replace(station, axes=array_axes(0.0, 0.1))
         if cables:
             station = replace(station, responses=np.exp(1j * np.arange(len(station)) ** 2)[:, None])
-        rig = Rig(station, user, CARRIER, offsets, uplink)
+        leakage = np.full((2, len(station), 1), 1e-5j) if cables else None
+        rig = Rig(station, user, CARRIER, offsets, uplink, leakage)
         shown = Support(True, True, offsets is not None, len(tx), 1, 1, 1, True, True)
         shapes = ((2,), tx)[:: -1 if uplink else 1]
         description = dict(zip(("rx_shape", "tx_shape"), shapes, strict=True), bs_position=MAST)

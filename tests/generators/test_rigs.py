@@ -47,7 +47,7 @@ def test_the_measuring_rigs_own_description_is_a_plain_sample(known_site, tmp_pa
 def test_a_larger_panel_holds_the_smaller_one_and_none_of_its_cables(known_site):
     clean = known_site().sample(at=AT).channels
     large = known_site(cables=True).sample(at=AT, tx="4x8", subcarriers=4)
-    assert (large.tx_shape, large.rx_shape) == ((4, 8), (2,))
+    assert (large.tx_shape, large.rx_shape, large.bs_ports) == ((4, 8), (2,), None)
     np.testing.assert_array_equal(large.subcarrier_offsets_hz, [-2e6, -1e6, 0, 1e6])
     middle = large.channels.reshape(3, 2, 4, 8, 4)[:, :, 1:3, 2:6].reshape(3, 2, 8, 4)
     np.testing.assert_allclose(middle, clean[..., 2:6], atol=0.02 * np.abs(clean).max())
@@ -111,6 +111,8 @@ def test_paths_render_to_the_sample(known_site, users, hardware):
     rendered = render(paths, model.rig(**hardware))
     np.testing.assert_allclose(rendered, expected, atol=1e-4 * np.abs(expected).max())
     np.testing.assert_array_equal(rendered == 0, expected == 0)
+    tensors = model.draws(**users, **hardware, seed=5).tensors()
+    np.testing.assert_array_equal(np.concatenate([t.numpy() for t in tensors]), expected)
 
 
 def test_a_seed_gives_every_rig_the_same_paths_in_any_blocks(known_site, monkeypatch, tmp_path):

@@ -28,7 +28,7 @@ def table(start, velocity, times, route=0):
 @pytest.mark.parametrize("carrier_hz", [3e9, 12e9])
 def test_one_path_turns_at_its_doppler_shift(known_site, carrier_hz):
     model = known_site(scatterers=[[0, 0, 10]])
-    request = {"routes": table([600, 0, 10], [-5, 75**0.5, 0], 1e-4 * np.arange(5))}
+    request = {"routes": table([60, 0, 10], [-5, 75**0.5, 0], 1e-4 * np.arange(5))}
     request["carrier_hz"] = carrier_hz
     shift = 10 * np.cos(np.radians(60)) / WAVELENGTH * carrier_hz / 3e9
     np.testing.assert_allclose(model.paths(**request).doppler_hz, shift, rtol=1e-3)

@@ -1,6 +1,7 @@
 """The users that a request asks for: checked at once, and placed when there is a seed."""
 
 import logging
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -91,7 +92,9 @@ class Grounds:
             )
 
     def _routes(self, routes: Any) -> Whereabouts:
-        table = read_routes(routes, self._layout.description())
+        units = "metres" if self._layout.projection_epsg is None else "latlon"
+        in_file = isinstance(routes, str | os.PathLike)
+        table = read_routes(routes, self._layout.description(), None if in_file else units)
         return Whereabouts.along(self.positions(table.positions), table.route, table.time_s)
 
     def _placement(self, ring: Any) -> Placement:

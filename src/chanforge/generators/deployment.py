@@ -109,11 +109,15 @@ class Deployment:
         """The channels of `paths`. Those of a large rig are rendered only as they are asked for."""
         if self.other_rig is None and users.route is None:
             return iter([(slice(0, len(users)), draw(self.generator, users.positions, noise))])
-        paths, step = self.paths(users, noise, seed), len(users)
-        if self.is_bulky:
-            step = block_rows(self.layout)
-        runs = (slice(i, min(len(users), i + step)) for i in range(0, len(users), step))
-        return ((rows, _finite(to_host(render(paths[rows], self.rig)))) for rows in runs)
+        rendered = self.rendered(self.paths(users, noise, seed))
+        return ((rows, _finite(to_host(channels))) for rows, channels in rendered)
+
+    def rendered(self, paths: Paths) -> Iterator[tuple[slice, torch.Tensor]]:
+        """Runs of rows and their channels: one run, unless the rig is bulky."""
+        step = block_rows(self.layout) if self.is_bulky else len(paths)
+        for start in range(0, len(paths), step):
+            rows = slice(start, min(len(paths), start + step))
+            yield rows, render(paths[rows], self.rig)
 
     @property
     def is_bulky(self) -> bool:
@@ -148,8 +152,8 @@ def draw(
 
 
 def silenced(paths: Paths, covered: Bool[np.ndarray, " users"]) -> Paths:
-    """NumPy `paths` with nothing for the users who aren't `covered`."""
-    keep = covered[:, None, None, None]
+    """`paths` with nothing for the users who aren't `covered`."""
+    keep = torch.as_tensor(covered, device=paths.gains.device)[:, None, None, None]
     diffuse = None if paths.diffuse is None else paths.diffuse * keep
     return replace(paths, gains=paths.gains * keep, diffuse=diffuse)
 

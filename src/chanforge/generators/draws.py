@@ -8,6 +8,7 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
+import torch
 from jaxtyping import Bool, Float
 
 from chanforge.dataset.channel_set import ChannelSet
@@ -22,6 +23,7 @@ from chanforge.generators.deployment import (
 )
 from chanforge.generators.deployment import draw as draw
 from chanforge.generators.expectation import expected_channels
+from chanforge.generators.interface import PathGenerator
 from chanforge.generators.pace import Pace
 from chanforge.generators.whereabouts import Whereabouts
 from chanforge.progress import track
@@ -108,13 +110,21 @@ class Draws:
         wanted = self._run(rows)
 
         def made(drawn: slice) -> tuple[Whereabouts, Paths]:
-            users, noise = self.users[drawn], self._noise(Purpose.CHANNELS, drawn)
-            paths = self.deployment.paths(users, noise, self.seed).map(to_host)
-            if (covered := self._covered(drawn)) is not None:
-                paths = silenced(paths, covered)
-            return users[_within(drawn, wanted)], paths[_within(drawn, wanted)]
+            kept = _within(drawn, wanted)
+            return self.users[drawn][kept], self._paths(drawn)[kept].map(to_host)
 
         return self._each_batch(wanted, made)
+
+    def tensors(self) -> Iterator[torch.Tensor]:
+        """The channels of `blocks` as tensors, which a method with paths leaves on its device."""
+        if self.mean or not isinstance(self.deployment.generator, PathGenerator):
+            return (torch.from_numpy(block.channels) for block in self.blocks())
+
+        def made(drawn: slice) -> Iterable[torch.Tensor]:
+            parts = (channels for _, channels in self.deployment.rendered(self._paths(drawn)))
+            return parts if self.deployment.is_bulky else list(parts)
+
+        return chain.from_iterable(self._each_batch(range(len(self)), made))
 
     def collect(self) -> ChannelSet:
         """All users, in memory."""
@@ -162,6 +172,12 @@ class Draws:
         )
         batches = math.ceil(len(blocks) / pace.blocks)
         return results if batches < 2 or self.background else track(results, "Generating", batches)
+
+    def _paths(self, drawn: slice) -> Paths:
+        noise = self._noise(Purpose.CHANNELS, drawn)
+        paths = self.deployment.paths(self.users[drawn], noise, self.seed)
+        covered = self._covered(drawn)
+        return paths if covered is None else silenced(paths, covered)
 
     def _pieces(self, drawn: slice) -> Pieces:
         """The channels of a batch, each with its rows among all."""

@@ -195,7 +195,8 @@ class Model:
 
         Its items are channels, or (channel, position) pairs if `with_positions`. Along routes an
         item is a whole route, with snapshots on its first axis. Given positions or routes come
-        round again and again, each time with a new draw.
+        round again and again, each time with a new draw. A `count` only sets how many users are
+        placed at a time.
         """
         count = None
         if request.get("at") is None and request.get("routes") is None:

@@ -185,7 +185,7 @@ class Rigging:
         for (end, side, changed), array in zip(ends, (rig.station, rig.user), strict=True):
             description[f"{side}_shape"] = changed.shape
             if changed.ports is not None or (changed.turns and description[f"{end}_ports"]):
-                description[f"{end}_ports"] = _table_of(array, rig.carrier_hz)
+                description[f"{end}_ports"] = _table_of(array, changed.shape, rig.carrier_hz)
         if change.carrier_hz:
             description["carrier_hz"] = rig.carrier_hz
         if change.changes_band:
@@ -220,7 +220,11 @@ def _is_in_metres(end: _End) -> bool:
     return math.isclose(*sizes, rel_tol=1e-3)
 
 
-def _table_of(array: Antennas, carrier_hz: float) -> PortTable:
+def _table_of(array: Antennas, shape: tuple[int, ...], carrier_hz: float) -> PortTable | None:
+    """None for the array that `shape` stands for by itself."""
+    plain = Antennas.of(PortTable.uniform(shape), carrier_hz)
+    if _same_ports(array, plain, SPEED_OF_LIGHT / carrier_hz):
+        return None
     polarisations = np.unique(-array.slants_deg, return_inverse=True)[1]
     coordinates = (array.positions_m * carrier_hz / SPEED_OF_LIGHT).round(9)
     return PortTable(coordinates, polarisations, "wavelengths", array.slants_deg, array.facings)

@@ -73,7 +73,6 @@ class GanGenerator(NetworkGenerator):
             "linear",
             averaging=0.05,
             betas=(0.5, 0.9),
-            replayable=True,
         )
         adversary = Adversary(critic, critic_batch_loss, settings.critic_turns)
         train(self.network, batch_loss, schedule, seed, adversary=adversary)
