@@ -54,7 +54,10 @@ def comparison_pictures(comparison: Comparison, measured: ChannelSet | None) -> 
 
 def spreads(comparison: Comparison) -> Picture:
     caption = "Over users with a path. Spectral efficiency is at 10 dB SNR, whatever the gain."
-    cdfs = plots.distributions(comparison.real.quantities, comparison.heard.quantities)
+    real, heard = comparison.real.quantities, comparison.heard.quantities
+    # With one antenna at either end, spectral efficiency is the same for all.
+    varied = {name: v for name, v in real.items() if name == "gain_db" or np.ptp(v) > 1e-6}
+    cdfs = plots.distributions(varied, heard)
     return Picture("Distributions", caption, cdfs)
 
 

@@ -14,9 +14,7 @@ from chanforge.generators.interface import Generator
 from chanforge.generators.model import fit
 from chanforge.generators.registry import DEFAULT_METHOD, find_method
 from chanforge.storage.atomic import PathLike
-from chanforge.workflows.inputs import described_set
-
-_ENDS = ("bs_side", "bs_ports", "ue_ports")
+from chanforge.workflows.inputs import ENDS, described_set
 
 
 def augment(
@@ -35,7 +33,7 @@ def augment(
     and are marked in `synthetic`. Where the measurements are routes, each generated user is a
     route of one snapshot. The other arguments are those of `fit`.
     """
-    measured = described_set(measured, **{end: settings.get(end) for end in _ENDS})
+    measured = described_set(measured, **{end: settings.pop(end, None) for end in ENDS})
     missing, seed = _missing_users(measured, count, method, ring), checked_seed(seed)
     # The joined set is a copy, so the generated rows are held twice.
     check_memory(f"{int(count):,} users", 2 * int(count) * measured.channels[:1].nbytes)
@@ -63,7 +61,7 @@ def augment_to(
     fit and write a shard each, unless `distributed` is false.
     """
     given = measured if isinstance(measured, list | tuple) else [measured]
-    measured = described_set(measured, **{end: settings.get(end) for end in _ENDS})
+    measured = described_set(measured, **{end: settings.pop(end, None) for end in ENDS})
     missing, seed = _missing_users(measured, count, method, ring), checked_seed(seed)
     sources = (Path(part.source if isinstance(part, ChannelSet) else part) for part in given)
     check_destination(path, [source for source in sources if source.is_file()])

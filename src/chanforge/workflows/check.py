@@ -26,7 +26,7 @@ from chanforge.reporting.content import FigureTable, Picture, Verdict
 from chanforge.reporting.page import Judgement
 from chanforge.workflows.check_verdict import ASPECTS, PLAIN_FIGURES, CheckEvidence, judge, too_few
 from chanforge.workflows.cross_validation import CrossValidation
-from chanforge.workflows.inputs import described_set, noise_note, plain_settings
+from chanforge.workflows.inputs import described_set, plain_settings
 from chanforge.workflows.learning_curve import CurvePoint, learning_curve
 
 logger = logging.getLogger(__name__)
@@ -126,7 +126,6 @@ def check(
     seed, measured = checked_seed(seed), measured_rows(described_set(measured, **ends))
     settings = {"steps": SHORT_STEPS} | {k: v for k, v in settings.items() if v is not None}
     find_method(DEFAULT_METHOD).settings(DEFAULT_METHOD, settings)
-    settings |= ends
     positions, view = measured.require_positions(), View.by_port_tables(measured)
     noise = RealNoise.find(measured, view, settings.get("snr"))
     truth = measured if noise is None else noise.silenced(measured)
@@ -138,7 +137,7 @@ def check(
         "folds": "spatial blocks" if folds.spatial_blocks else "random",
         "seed": seed,
         "device": device,
-    } | plain_settings(settings)
+    } | plain_settings(settings | ends)
 
     places = [
         len(np.unique(positions[has_path & (folds.fold != fold)], axis=0))
@@ -175,20 +174,20 @@ def _checked(validation: CrossValidation, record: dict[str, Any]) -> Check:
         if method != DEFAULT_METHOD
     }
     strength = max(position_evidence(trial.folds) for trial in trials.values())
-    helps, other_station = strength > POSITION_EVIDENCE, _other_station(model)
+    helps, generator = strength > POSITION_EVIDENCE, model.generator
+    two_stations = getattr(generator, "other_station", lambda: None)() is not None
     curve = []
-    if helps and other_station is None:
+    if helps and not two_stations:
         logger.info("Learning from fewer measurements, to see whether more would help.")
         curve = learning_curve(validation, default)
 
-    generator = model.generator
     needs_ports = (
         isinstance(generator, PathGenerator)
         and not generator.support.directions
         and validation.measured.bs_ports is None
         and max(validation.view.bs_shape) > 1
     )
-    evidence = CheckEvidence(aspects[0], methods, leads, helps, curve, needs_ports, other_station)
+    evidence = CheckEvidence(aspects[0], methods, leads, helps, curve, needs_ports, two_stations)
     verdict = judge(evidence, [*notes, *generator.findings()])
     comparison = None
     # With sparse coverage, too few of the drawn users may have a path to make pictures of.
@@ -215,7 +214,9 @@ def _aspects(validation: CrossValidation) -> list[str]:
 
 
 def _notes(validation: CrossValidation) -> list[str]:
-    folds, notes = validation.folds, noise_note(validation.noise)
+    folds, notes = validation.folds, []
+    if validation.noise is not None:
+        notes.append("The measurements hold noise, so each method's draws were given as much.")
     if folds.whole_routes:
         notes.append("Whole routes were held out, since a route's snapshots are near twins.")
     elif folds.spatial_blocks:
@@ -224,13 +225,6 @@ def _notes(validation: CrossValidation) -> list[str]:
             "random folds would leave each user a twin, and flatter every method."
         )
     return notes
-
-
-def _other_station(model: Model) -> str | None:
-    place = getattr(model.generator, "other_station", lambda: None)()
-    if place is None:
-        return None
-    return "x {:,.0f} m, y {:,.0f} m".format(*place[:2])
 
 
 def _as_json(figures: dict[str, Interval]) -> dict[str, Any]:

@@ -22,7 +22,7 @@ ASPECTS = {
     "eigenbeam_score": Aspect("the beamforming weights", 0.02),
     "gain_score_db": Aspect("the gain", 0.3),
     "coverage_score": Aspect("the coverage", 0.02),
-    "coherence_distance": Aspect("the correlation across the band", 0.05),
+    "coherence_distance": Aspect("the correlation across the band", 0.03),
     "fading_distance_db": Aspect("the depth of fading", 0.3),
 }
 # The figure that puts each deciding score into words.
@@ -58,7 +58,6 @@ class CheckEvidence:
         score: the one that decides, a key of `PLAIN_FIGURES`.
         leads: by how much the default leads each baseline in each aspect that applies.
         needs_ports: the array's geometry wasn't found, and no table of ports was given.
-        other_station: where a second base station was found, in words.
     """
 
     score: str
@@ -67,18 +66,18 @@ class CheckEvidence:
     position_helps: bool = True
     curve: Sequence[CurvePoint] = ()
     needs_ports: bool = False
-    other_station: str | None = None
+    two_stations: bool = False
 
 
 def judge(evidence: CheckEvidence, notes: Sequence[str] = ()) -> Verdict:
     default, score = evidence.methods[DEFAULT_METHOD], evidence.score
     reasons = (*(_standing(evidence, name) for name in _aspects(evidence)), *notes)
-    if evidence.other_station is not None:
+    if evidence.two_stations:
         return Verdict(
             "two-stations",
             "poor",
             "Don't go ahead yet: these measurements come from two base stations, and a model "
-            f"describes one (the other is near {evidence.other_station}).",
+            "describes only one.",
             reasons,
             "Separating the two cells would help most: split the file by serving cell, and check "
             "each part.",
@@ -117,8 +116,7 @@ def judge(evidence: CheckEvidence, notes: Sequence[str] = ()) -> Verdict:
     if lead.above(0.0):
         code, standing = "better", "which beats every simple method"
     elif lead.mean + lead.error <= max(EQUAL_WITHIN * default[score].mean, ASPECTS[score].margin):
-        code, standing = "equal", f"as good as {_RIVALS[rival]}, the best simple method"
-        standing = "as good as any simple method" if rival == "nearest" else standing
+        code, standing = "equal", "which is as good as the best simple method"
     else:
         headline = f"Too few measurements to tell whether a simple method would do: {result}."
         return Verdict("too-few", "unknown", headline, reasons, advice)
@@ -158,7 +156,7 @@ def _standing(evidence: CheckEvidence, name: str) -> str:
     elif lead.above(0.0):
         standing = "the model beats every simple method"
     else:
-        standing = f"there is no clear gap between the model and {_RIVALS[rival]}"
+        standing = f"the model is about level with {_RIVALS[rival]}"
     ours, theirs = (evidence.methods[method][name].mean for method in (DEFAULT_METHOD, rival))
     return f"On {subject}, {standing} ({name} {ours:.2f}, against {theirs:.2f} for {rival})."
 

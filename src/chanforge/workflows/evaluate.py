@@ -14,7 +14,7 @@ from chanforge.metrics.comparison import Comparison, Figures, require_same_layou
 from chanforge.reporting.content import FigureTable, Picture, Verdict
 from chanforge.reporting.page import Judgement
 from chanforge.workflows.evaluate_verdict import judge
-from chanforge.workflows.inputs import described_set, noise_note, plain_settings
+from chanforge.workflows.inputs import ENDS, described_set, plain_settings
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -133,7 +133,12 @@ def evaluate(
 
 def _limits(comparison: Comparison, figures: Figures) -> list[str]:
     """What was judged differently, or not at all, and why."""
-    notes = noise_note(comparison.noise)
+    notes = []
+    if comparison.noise is not None:
+        notes.append(
+            f"The real channels hold noise (an SNR of {comparison.noise.snr_db:.0f} dB for the "
+            "median user), so generated ones were judged with as much."
+        )
     if not comparison.paired:
         judged = "were compared by their distributions"
         if "position_skill" in figures.generated:
@@ -171,9 +176,8 @@ def _with_arrays_of(generated: ChannelSet, real: ChannelSet) -> ChannelSet:
         for name in ("rx_shape", "tx_shape")
         if len(getattr(generated, name)) > len(getattr(real, name))
     }
-    ends = ("bs_side", "bs_ports", "ue_ports")
-    if all(getattr(real, name) is None for name in ends):
-        known |= {name: end for name in ends if (end := getattr(generated, name)) is not None}
+    if all(getattr(real, name) is None for name in ENDS):
+        known |= {name: end for name in ENDS if (end := getattr(generated, name)) is not None}
     return replace(real, **known) if known else real
 
 

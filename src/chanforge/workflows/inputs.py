@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -10,14 +9,15 @@ import numpy as np
 
 from chanforge.dataset.channel_set import ChannelSet
 from chanforge.dataset.files import as_channel_set
-from chanforge.metrics.noise import RealNoise
+from chanforge.generators.checks import described
+
+# What a set says of its two arrays, and the keywords that can say it instead.
+ENDS = ("bs_side", "bs_ports", "ue_ports")
 
 
 def described_set(value: Any, name: str = "The measurements", **ends: Any) -> ChannelSet:
-    """`as_channel_set`, with those of `bs_side`, `bs_ports` and `ue_ports` that are given."""
-    channel_set = as_channel_set(value, name)
-    given = {key: end for key, end in ends.items() if end is not None}
-    return replace(channel_set, **given) if given else channel_set
+    """`as_channel_set`, with those of the `ENDS` that are given."""
+    return described(as_channel_set(value, name), **ends)
 
 
 def plain_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -29,12 +29,3 @@ def plain_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
         return np.asarray(value).item() if isinstance(value, Real) else "given"
 
     return {name: plain(value) for name, value in settings.items() if value is not None}
-
-
-def noise_note(noise: RealNoise | None) -> list[str]:
-    if noise is None:
-        return []
-    return [
-        f"The real channels hold noise (an SNR of {noise.snr_db:.0f} dB for the median user), so "
-        "generated ones were judged with as much."
-    ]
