@@ -188,6 +188,7 @@ def test_the_second_sentence_names_what_would_help_most():
 
     assert "from 60% to 80%" in verdict_on(curve=curve(0.6)).advice
     assert "no clear gain" in verdict_on(curve=curve(0.78)).advice
+    assert "would add little" in verdict_on(curve=curve(0.82)).advice
     assert "--bs-ports" in verdict_on(curve=curve(0.6), needs_ports=True).advice
     two = verdict_on(needs_ports=True, two_stations=True)
     assert (two.code, two.level) == ("two-stations", "poor")

@@ -171,12 +171,17 @@ def _advice(evidence: CheckEvidence) -> str:
         return "More measurements would help most: there are too few to show by how much."
     before, last = evidence.curve[-2:]
     growth = f"going from {before.users:,} to {last.users:,} users"
+    may_help = False
     for name in (PLAIN_FIGURES[evidence.score], "gain_error_db"):
         (earlier, error), later = before.figures[name], last.figures[name].mean
         is_error = name == "gain_error_db"
         step = Interval(earlier - later if is_error else later - earlier, error)
-        if step.above(ASPECTS["gain_score_db" if is_error else evidence.score].margin):
+        margin = ASPECTS["gain_score_db" if is_error else evidence.score].margin
+        may_help = may_help or step.mean + step.error > 2 * margin
+        if step.above(margin):
             change = "cut the error in gain" if is_error else "raised that"
             old, new = map(_CLAIMS[name][1].format, (earlier, later))
             return f"More measurements would help most: {growth} {change} from {old} to {new}."
-    return f"Nothing stands out that would help: {growth} brought no clear gain."
+    if may_help:
+        return f"More measurements are the likeliest help, though {growth} brought no clear gain."
+    return f"More measurements would add little: {growth} changed almost nothing."

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from chanforge.checks import check_choice, checked_seed, whole_number
-from chanforge.dataset.channel_set import ChannelSet
+from chanforge.dataset.files import as_channel_set
 from chanforge.errors import InputError
 from chanforge.generators.checks import FEWEST_USERS
 from chanforge.storage.atomic import PathLike, check_output
@@ -38,9 +38,9 @@ def reproduce(
     out: PathLike,
     *,
     size: str = "quick",
-    data: ChannelSet | None = None,
-    test: ChannelSet | None = None,
-    test_outside: ChannelSet | None = None,
+    data: Any = None,
+    test: Any = None,
+    test_outside: Any = None,
     measured_users: int | None = None,
     tested_users: int | None = None,
     steps: int | None = None,
@@ -62,7 +62,7 @@ def reproduce(
     """
     check_choice("experiment", experiment, [*EXPERIMENTS, *double_ris.FIGURES])
     if experiment in double_ris.FIGURES:
-        if any(given is not None for given in (data, test, test_outside)):
+        if any(each is not None for each in (data, test, test_outside)):
             raise InputError(f"{experiment} simulates its own cases. Leave out the data files.")
         studies = double_ris.plan(
             Path(out) / "cache", size, measured_users, tested_users, steps, seed, device
@@ -79,7 +79,8 @@ def reproduce(
             ("tested", chosen.tested if tested_users is None else tested_users),
         )
     }
-    sets = {"data": data, "test": test, "test_outside": test_outside}
+    given = {"data": data, "test": test, "test_outside": test_outside}
+    sets = {name: None if s is None else as_channel_set(s, name) for name, s in given.items()}
     splits = {
         region: Data(*sets.values()).split(region, seed=seed, **counts)
         for region in described.regions
