@@ -10,7 +10,8 @@ import torch
 from chanforge import ChannelSet, Compressor, InputError, load, train_task
 from chanforge.tasks.training import TASKS
 
-every_task = pytest.mark.parametrize("task", TASKS)
+# Prediction needs routes, and has tests of its own.
+every_task = pytest.mark.parametrize("task", [task for task in TASKS if task != "prediction"])
 HEADLINES = {"compression": "nmse_db", "alignment": "snr_db", "beam-prediction": "power_loss_db"}
 
 

@@ -15,11 +15,11 @@ from chanforge.cli.options import (
     radii,
     switch,
 )
+from chanforge.cli.requests import Interval, Routes, Snapshots, Speed
 
 logger = logging.getLogger(__name__)
 
-_MOVING, _BAND = "Users who move", "The band"
-_URBAN, _CEILING = "The urban site", "The ceiling site"
+_BAND, _URBAN, _CEILING = "The band", "The urban site", "The ceiling site"
 
 
 def simulate(
@@ -27,14 +27,10 @@ def simulate(
     count: Annotated[int | None, option("Users to place on the site.")] = None,
     ring: Ring = None,
     at: Annotated[Path | None, option("Positions, in place of --count.", "POSITIONS")] = None,
-    routes: Annotated[
-        Path | None, option("Rows of route,time_s,x,y,z, in place of --count.", "TABLE", _MOVING)
-    ] = None,
-    speed: Annotated[
-        float | None, option("Move each of --count users straight ahead.", "M_PER_S", _MOVING)
-    ] = None,
-    snapshots: Annotated[int | None, option("Rows for each of them.", "K", _MOVING)] = None,
-    interval: Annotated[float | None, option("Between snapshots.", "SECONDS", _MOVING)] = None,
+    routes: Routes = None,
+    speed: Speed = None,
+    snapshots: Snapshots = None,
+    interval: Interval = None,
     site: Annotated[str, option("The kind of site.", "urban|ceiling")] = "urban",
     seed: Annotated[int, typer.Option(min=0, help="Each seed is another site.")] = 0,
     users_seed: Annotated[int, typer.Option(min=0, help="Other users on the same site.")] = 0,

@@ -8,17 +8,11 @@ import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 
-from chanforge.checks import (
-    check_choice,
-    checked_ring,
-    checked_seed,
-    positive_number,
-    real_number,
-    whole_number,
-)
+from chanforge.checks import check_choice, checked_ring, checked_seed, whole_number
 from chanforge.dataset.channel_set import ChannelSet
+from chanforge.dataset.motion import Motion
 from chanforge.dataset.ports import as_port_table
-from chanforge.dataset.routes import MAX_SPEED_M_PER_S, read_routes
+from chanforge.dataset.routes import read_routes
 from chanforge.dataset.validation import parse_array_shape
 from chanforge.errors import InputError
 from chanforge.radio.arrays import unit_vectors
@@ -57,10 +51,10 @@ def simulate(
             "4x4", and `bs_ports` and `ue_ports` the paths of tables.
     """
     seed, users_seed = checked_seed(seed), checked_seed(users_seed)
-    built, motion = _build_site(site, seed, settings), (speed, snapshots, interval)
+    built, motion = _build_site(site, seed, settings), Motion.of(speed, snapshots, interval)
     if sum(users is not None for users in (count, at, routes)) != 1:
         raise InputError("Give either a count, positions (--at) or routes (--routes).")
-    if count is None and any(option is not None for option in (ring, *motion)):
+    if count is None and (ring is not None or motion is not None):
         raise InputError("A ring, a speed, snapshots and an interval go with a count only.")
     if routes is not None:
         table = read_routes(routes, {}, "metres")
@@ -73,29 +67,23 @@ def simulate(
     built.channel_shape(count)
     rng = np.random.default_rng([seed, users_seed, 1])
     places = built.place_users(count, None if ring is None else list(checked_ring(ring)), rng)
-    if all(option is None for option in motion):
+    if motion is None:
         return built.measure(places)
-    return _walk(built, places, np.random.default_rng([seed, users_seed, 2]), *motion)
+    return _walk(built, places, np.random.default_rng([seed, users_seed, 2]), motion)
 
 
 def _walk(
     site: Site,
     starts: Float[np.ndarray, "routes 3"],
     rng: np.random.Generator,
-    speed: Any,
-    snapshots: Any,
-    interval: Any,
+    motion: Motion,
 ) -> ChannelSet:
     """A straight, level route in a random direction from each of `starts`."""
-    if speed is None or snapshots is None or interval is None:
-        raise InputError("Routes need all three of --speed, --snapshots and --interval.")
-    speed = real_number("The speed in m/s", speed, 0, MAX_SPEED_M_PER_S, "[]")
-    snapshots = whole_number("The number of snapshots", snapshots)
-    site.channel_shape(len(starts) * snapshots)
-    route, snapshot = np.indices((len(starts), snapshots)).reshape(2, -1)
-    time_s = snapshot * positive_number("The interval", interval)
+    site.channel_shape(len(starts) * motion.snapshots)
+    route = np.arange(len(starts)).repeat(motion.snapshots)
+    time_s = np.tile(motion.times_s, len(starts))
     headings = unit_vectors(rng.uniform(0, 2 * np.pi, len(starts)), np.zeros(len(starts)))
-    positions = site.confine(starts[route] + speed * time_s[:, None] * headings[route])
+    positions = site.confine(starts[route] + motion.speed * time_s[:, None] * headings[route])
     return site.measure(positions, route, time_s)
 
 

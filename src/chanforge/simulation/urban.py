@@ -208,7 +208,7 @@ class UrbanSite(Site):
         facing = RandomFields((2,), FACING_DISTANCE, rng)
         phases = np.stack([from_vertical, rng.random((2, *rays))], -1)[:, 1:].reshape(2, -1, 2)
         cross = 10 ** (-CROSS_POLARISATION_DB / 20)
-        jones = phasors(phases).swapaxes(0, 1) * np.float32([[1, cross], [-cross, 1]])
+        jones = phasors(phases).swapaxes(0, 1) * np.array([[1, cross], [-cross, 1]], np.float32)
         return Draws(large_scale, clusters, facing, offsets[1:], waves[1:].reshape(-1, 3).T, jones)
 
 

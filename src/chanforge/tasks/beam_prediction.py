@@ -1,6 +1,10 @@
-"""Beam prediction as 3GPP studies it (TR 38.843, BM-Case 1): measure set B, choose from set A."""
+"""Beam prediction as 3GPP studies it (TR 38.843): measure set B, and choose from set A.
 
-from dataclasses import dataclass, replace
+The choice is for now (BM-Case 1) or, along routes, for a later time (BM-Case 2).
+"""
+
+import math
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
@@ -10,13 +14,17 @@ from jaxtyping import Float, Integer
 from torch import Tensor, nn
 
 from chanforge.checks import whole_number
+from chanforge.dataset.channel_set import ChannelSet
+from chanforge.dataset.validation import numeric
 from chanforge.errors import InputError
 from chanforge.metrics.beams import CODEBOOK_OVERSAMPLING
 from chanforge.metrics.users import Users
-from chanforge.tasks.checks import keep_bounded
 from chanforge.tasks.codebooks import dft_codebook, dft_grid, own_codebook, spread_beams
+from chanforge.tasks.exporting import OnnxGraph
 from chanforge.tasks.model import Figures, TaskModel, decibels, draw_rows
-from chanforge.training.loop import TrainingSettings, train
+from chanforge.tasks.prediction_settings import USUAL_HISTORY, BeamPredictionSettings
+from chanforge.tasks.prediction_windows import find_windows, report_unused, usual_interval
+from chanforge.training.loop import TrainingSettings
 
 TOP_COUNTS = (1, 3, 5)
 # A report gives each beam's power against the strongest, and no lower than this.
@@ -24,30 +32,6 @@ REPORT_RANGE_DB = 30.0
 # Beams this close to the best are as good: single precision can't rank them.
 _TIE_DB = 1e-4
 _WIDTH, _BATCH = 256, 256
-
-
-@dataclass(frozen=True, eq=False)
-class PredictionSettings:
-    """
-    Attributes:
-        codebook: set A, as a matrix (beams, antennas) or a file with one. By default, DFT beams.
-        oversampling: of the DFT beams, along each axis of the array. By default, 2.
-        set_b: the measured beams: how many, spread evenly, or a list of rows of set A. By default,
-            a quarter of set A.
-        error_db: the standard deviation of the error on each measured power.
-    """
-
-    codebook: Any = None
-    oversampling: int | None = None
-    set_b: Any = None
-    error_db: float = 1.0
-    steps: int = 4_000
-    bs_side: str | None = None
-
-    def __post_init__(self) -> None:
-        keep_bounded(self, oversampling=(1, 8), error_db=(0.0, 30.0), steps=(1,))
-        if self.codebook is not None and self.oversampling is not None:
-            raise InputError("Oversampling applies to DFT beams. Leave it out with a codebook.")
 
 
 class BeamPredictor(TaskModel):
@@ -58,7 +42,7 @@ class BeamPredictor(TaskModel):
     """
 
     task = "beam-prediction"
-    Settings = PredictionSettings
+    Settings = BeamPredictionSettings
 
     def measure(self, channels: Any) -> Float[np.ndarray, "users set_b"]:
         """The exact powers of set B in dB, for a `ChannelSet` or an array of channels."""
@@ -66,12 +50,39 @@ class BeamPredictor(TaskModel):
 
     @torch.no_grad()
     def predict(self, powers_db: Any, *, top: Any = 1) -> Integer[np.ndarray, "users top"]:
-        """The `top` likeliest rows of set A, from the powers of set B in dB on any scale."""
+        """The `top` likeliest rows of set A, from the powers of set B in dB on any scale.
+
+        They have shape (users, set B), or with `settings.ahead` (users, history, set B), oldest
+        first.
+        """
         top = whole_number("The number of beams", top, 1, len(self.settings.codebook))
-        reported = self._tensor(self._as_rows(powers_db, "powers", len(self.settings.set_b)))
+        shape = self._report_shape()
+        if self.settings.ahead is not None:
+            given = numeric(powers_db, "powers", "iuf")
+            if given.shape[-2:] != shape or given.ndim > 3:
+                raise InputError(
+                    f"The powers have shape {given.shape}. Give (users, {shape[0]}, {shape[1]}): "
+                    "set B in each snapshot, with the oldest first."
+                )
+            powers_db = given.reshape(-1, shape[1])
+        reported = self._tensor(self._as_rows(powers_db, "powers", shape[-1])).reshape(-1, *shape)
         return self.network(_features(reported)).topk(top).indices.cpu().numpy()
 
-    def _completed(self, settings: PredictionSettings) -> PredictionSettings:
+    @classmethod
+    def _suited_to(cls, train: ChannelSet, settings: Any) -> Any:
+        if settings.ahead is None:
+            return settings
+        interval = settings.interval or usual_interval(train)
+        return replace(settings, history=settings.history or USUAL_HISTORY, interval=interval)
+
+    def _users(self, channel_set: ChannelSet, fewest: int) -> Users:
+        users = super()._users(channel_set, fewest)
+        if self.settings.ahead is not None:
+            # So that a test set with no window is refused before training.
+            find_windows(users, self.settings)
+        return users
+
+    def _completed(self, settings: BeamPredictionSettings) -> BeamPredictionSettings:
         shape = self.view.bs_shape
         if settings.codebook is None:
             oversampling = settings.oversampling or CODEBOOK_OVERSAMPLING
@@ -87,35 +98,58 @@ class BeamPredictor(TaskModel):
 
     def _build(self) -> nn.Module:
         return nn.Sequential(
-            *(nn.Linear(len(self.settings.set_b), _WIDTH), nn.ReLU()),
+            *(nn.Linear(math.prod(self._report_shape()), _WIDTH), nn.ReLU()),
             *(nn.Linear(_WIDTH, _WIDTH), nn.ReLU()),
             nn.Linear(_WIDTH, len(self.settings.codebook)),
         )
 
     def _train(self, users: Users, seed: int) -> None:
         powers = self._tensor(self._powers_db(users))
-        measured, best = powers[:, self.settings.set_b], powers.argmax(1)
+        known, later = (torch.from_numpy(rows).to(self.device) for rows in self._cases(users))
+        measured, best = powers[:, self.settings.set_b], powers.argmax(1)[later]
 
         def batch_loss(random: torch.Generator) -> Tensor:
-            rows = draw_rows(len(best), _BATCH, random)
-            features = _features(self._with_error(measured[rows], random))
-            return nn.functional.cross_entropy(self.network(features), best[rows])
+            cases = draw_rows(len(best), _BATCH, random)
+            features = _features(self._with_error(measured[known[cases]], random))
+            return nn.functional.cross_entropy(self.network(features), best[cases])
 
-        schedule = TrainingSettings(
-            self.settings.steps, learning_rate=3e-3, weight_decay=0.1, replayable=True
-        )
-        train(self.network, batch_loss, schedule, seed, "Training the predictor")
+        schedule = TrainingSettings(self.settings.steps, learning_rate=3e-3, weight_decay=0.1)
+        self._descend(batch_loss, schedule, seed)
 
     def _score(self, users: Users, random: torch.Generator) -> Figures:
         powers, set_b = self._powers_db(users), np.array(self.settings.set_b)
+        known, later = self._cases(users)
         reported = self._with_error(self._tensor(powers[:, set_b]), random).cpu().numpy()
-        predicted = self.predict(reported, top=min(max(TOP_COUNTS), powers.shape[1]))
-        strongest = set_b[np.argsort(-reported, axis=1)]
-        return _summary(powers, predicted) | {
-            "set_a": powers.shape[1],
-            "set_b": len(set_b),
-            "references": {"strongest_measured": _summary(powers, strongest)},
-        }
+        predicted = self.predict(reported[known], top=min(max(TOP_COUNTS), powers.shape[1]))
+        last = known.reshape(len(known), -1)[:, -1]
+        rankings = {"strongest_measured": set_b[np.argsort(-reported[last], axis=1)]}
+        counts = {"set_a": powers.shape[1], "set_b": len(set_b)}
+        if self.settings.ahead is not None:
+            swept = self._with_error(self._tensor(powers), random).cpu().numpy()
+            swept[:, set_b] = reported
+            rankings["last_sweep"] = np.argsort(-swept[last], axis=1)
+            rankings["last_best"] = np.argsort(-powers[last], axis=1)
+            counts["test_windows"] = len(later)
+        references = {name: _summary(powers[later], ranked) for name, ranked in rankings.items()}
+        return _summary(powers[later], predicted) | counts | {"references": references}
+
+    def _graphs(self) -> list[OnnxGraph]:
+        def chances(powers_db: Tensor) -> Tensor:
+            return self.network(_features(powers_db)).softmax(1)
+
+        return [OnnxGraph(chances, {"powers_db": self._report_shape()}, ("chances",))]
+
+    def _cases(self, users: Users) -> tuple[np.ndarray, np.ndarray]:
+        """For each case, the users' rows in which set B is measured, and the row that is judged."""
+        if self.settings.ahead is None:
+            return np.arange(len(users)), np.arange(len(users))
+        windows = find_windows(users, self.settings)
+        report_unused(users, windows)
+        return windows[:, :-1], windows[:, -1]
+
+    def _report_shape(self) -> tuple[int, ...]:
+        beams = len(self.settings.set_b)
+        return (beams,) if self.settings.ahead is None else (self.settings.history, beams)
 
     def _powers_db(self, users: Users) -> Float[np.ndarray, "users set_a"]:
         """The power of every beam, no lower than single precision resolves under the best."""
@@ -131,9 +165,10 @@ class BeamPredictor(TaskModel):
         return powers_db + self.settings.error_db * error
 
 
-def _features(powers_db: Float[Tensor, "users set_b"]) -> Float[Tensor, "users set_b"]:
-    """From 0 at the foot of the report's range to 3 for the strongest beam."""
-    return (powers_db - powers_db.amax(1, keepdim=True) + REPORT_RANGE_DB).clamp(min=0) / 10
+def _features(powers_db: Float[Tensor, "users *history set_b"]) -> Float[Tensor, "users features"]:
+    """From 0 at the foot of each report's range to 3 for its strongest beam."""
+    over_foot = powers_db - powers_db.amax(-1, keepdim=True) + REPORT_RANGE_DB
+    return over_foot.clamp(min=0).flatten(1) / 10
 
 
 def _set_b(given: Any, grid: tuple[int, ...]) -> list[int]:

@@ -10,9 +10,10 @@ from chanforge.tasks.alignment import Aligner
 from chanforge.tasks.beam_prediction import BeamPredictor
 from chanforge.tasks.compression import Compressor
 from chanforge.tasks.model import Figures, TaskModel
+from chanforge.tasks.prediction import ChannelPredictor
 
 TASKS: dict[str, type[TaskModel]] = {
-    model.task: model for model in (Compressor, Aligner, BeamPredictor)
+    model.task: model for model in (Compressor, Aligner, BeamPredictor, ChannelPredictor)
 }
 
 
