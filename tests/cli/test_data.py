@@ -79,8 +79,8 @@ def test_inspect_draws_with_or_without_positions(cli, tmp_path, data, name, magi
 
 
 def test_inspect_imports_nothing_heavy():
-    ChannelSet(CHANNELS, POSITIONS).save("a.mat")
-    script = "import sys; from chanforge.cli.main import main; main(['inspect', 'a.mat'])"
+    ChannelSet(CHANNELS, POSITIONS).save("a.npz")
+    script = "import sys; from chanforge.cli.main import main; main(['inspect', 'a.npz'])"
     script += "; print(*sys.modules)"
     out = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout
     assert "40 users" in out
@@ -168,7 +168,7 @@ BAD_FILES = [
     ("a.npz", arrays(H=np.ones((40, 2, 3, 4, 5), complex), p=POSITIONS), "more axes"),
     ("a.npy", huge_npy, "claims 83,886,080,000,000 bytes"),
     ("a.npz", huge_npz, "claims 83,886,080,000,000 bytes"),
-    ("a.mat", huge_mat, "claims"),
+    ("a.mat", huge_mat, "damaged"),
     ("a.h5", hollow_hdf5((10**7, 1024, 1024)), "83,886 GB of memory"),
     ("a.h5", hollow_hdf5((10**9, 4, 8)), "limit is 100,000,000"),
     ("a.h5", hollow_hdf5((10**4, 4, 8)), "the file holds 0"),

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -65,3 +67,24 @@ def test_a_repeated_position_is_never_on_both_sides(grid):
 def test_an_impossible_split_is_explained(grid, options, message):
     with pytest.raises(InputError, match=message):
         split(grid, **options)
+
+
+@pytest.mark.parametrize("by", ["random", "blocks", "distance"])
+def test_a_route_goes_to_one_set_whole_and_in_order(grid, by):
+    moving = replace(grid, route=np.arange(1600) // 8, time_s=np.arange(1600) % 8)
+    train, test = split(moving, 50, 100, by=by, with_path=True)
+    assert (len(train), len(test)) == (56, 104)
+    assert not set(train.route) & set(test.route)
+    assert (np.concatenate([train.time_s, test.time_s]).reshape(-1, 8) == range(8)).all()
+
+
+@pytest.mark.parametrize("name", ["all.npz", "all.h5", "all.mat"])
+def test_a_file_splits_as_its_channels_do(grid, tmp_path, name):
+    grid.save(tmp_path / name)
+    options = {"count": 20, "test_count": 30, "by": "distance", "with_path": True}
+    for part, same in zip(split(tmp_path / name, **options), split(grid, **options), strict=True):
+        np.testing.assert_array_equal(part.channels, same.channels)
+        np.testing.assert_array_equal(part.positions, same.positions)
+    assert (
+        rows_of(split(grid, seed=None)[0]).tolist() != rows_of(split(grid, seed=None)[0]).tolist()
+    )

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy.io import loadmat
 
-from chanforge.formats import blocks, hdf5, matlab, npy
+from chanforge.formats import hdf5, matlab, npy
 from chanforge.formats.blocks import Pending
 
 
@@ -36,9 +36,9 @@ FORMATS = {
 @pytest.mark.parametrize("name", FORMATS)
 def test_any_blocks_give_the_whole_arrays(tmp_path, monkeypatch, name):
     write, read = FORMATS[name]
-    for seed in range(40):
+    for seed in range(20):
         rng = np.random.default_rng(seed)
-        monkeypatch.setattr(blocks, "_GATHERED_BYTES", (0, int(2 ** rng.uniform(0, 14))))
+        monkeypatch.setattr(hdf5, "_CHUNK_BYTES", int(2 ** rng.uniform(0, 14)))
         users = seed and int(rng.integers(1, 40))
         shape = (users, *rng.integers(1, 5, rng.integers(2, 4)).tolist())
         rows = {

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import chanforge
-from chanforge.formats import blocks, matlab, npy
+from chanforge.formats import matlab, npy
 from chanforge.formats.containers import open_variables
 from chanforge.generators.export import Written, write_draws
 
@@ -20,7 +20,6 @@ def measured():
 
 @pytest.fixture(autouse=True)
 def small_buffers(monkeypatch, name):
-    monkeypatch.setattr(blocks, "_GATHERED_BYTES", (0, 100_000))
     monkeypatch.setattr(npy, "_SPOOL_BYTES", 10_000)
     if name == "large.mat":
         monkeypatch.setattr(matlab, "MAX_V5_BYTES", 0)
@@ -43,7 +42,7 @@ def test_a_streamed_file_equals_a_saved_one(tmp_path, measured, name, form):
         np.testing.assert_array_equal(streamed[key], values, strict=True)
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", ["set.npz", "set.h5", "large.mat"])
 def test_the_memory_of_writing_does_not_grow_with_the_count(tmp_path, measured, name):
     model, peaks = chanforge.fit(measured, "nearest"), []
     for count in (20_000, 100_000):

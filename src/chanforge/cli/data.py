@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 Source = Annotated[
-    Path, typer.Argument(help="A .mat, .npz, .npy or HDF5 file, or a DeepMIMO scenario folder.")
+    Path, typer.Argument(help="A file of channels, or a scenario's or testbed's folder.")
 ]
 
 
@@ -40,21 +40,15 @@ def inspect(
     as_json: Json = False,
 ) -> None:
     """Say what a file holds, how it was read, and what in it will hurt."""
-    from chanforge.dataset.diagnosis import summarise
-    from chanforge.dataset.files import load_with_notes
     from chanforge.reporting import overview
 
+    summary = overview.inspect(file, plot=plot, **reading.given())
     if plot is not None:
-        overview.check_picture_path(plot, [file, reading.positions])
-    data, notes = load_with_notes(file, **reading.given())
-    summary = summarise(data) | {"read_as": notes}
-    if plot is not None:
-        overview.save_picture(data, plot)
         logger.info(f"Wrote {plot}.")
     if as_json:
         print_json(summary)
     else:
-        print(printable(overview.summary_text(summary)))
+        print(printable(str(summary)))
 
 
 @grouped
@@ -100,14 +94,13 @@ def split(
 ) -> None:
     """Draw a small training set and a disjoint test set from one file."""
     from chanforge.dataset import splitting
-    from chanforge.dataset.files import load
     from chanforge.dataset.saving import Form, check_destination, save_all
 
     for out in (train, test):
         check_destination(out, [file, reading.positions])
     check_distinct(test, train, "both sets")
     parts = splitting.split(
-        load(file, **reading.given()),
+        file,
         count,
         test_count,
         by=by,
@@ -115,6 +108,7 @@ def split(
         radius=radius,
         with_path=with_path,
         seed=seed,
+        **reading.given(),
     )
     outputs = dict(zip((train, test), parts, strict=True))
     save_all(outputs, Form())

@@ -24,7 +24,7 @@ def switch(flag: str, text: str, panel: str | None = None) -> Any:
 
 
 FITTING = "Fitting"
-_FILES, _PATHS = "Reading files", "Reading paths (DeepMIMO, quadriga-lib)"
+_FILES, _PATHS = "Reading files", "Reading paths (DeepMIMO, QuaDRiGa, Sionna's cir)"
 _RESUMING = "Resuming after an interruption"
 
 Seed = Annotated[int, typer.Option(min=0, help="The same seed gives the same output.")]
@@ -42,7 +42,7 @@ Ring = Annotated[
     option("Place users between these distances from the base station, in metres.", "INNER,OUTER"),
 ]
 PositionUnits = Annotated[
-    str | None, option("For unnamed columns of --at: metres, latlon or lonlat.", "UNITS")
+    str | None, option("For unnamed columns of --at: metres, mm, cm, latlon or lonlat.", "UNITS")
 ]
 PositionsName = Annotated[
     str | None, option("The variable of --at, or its columns as X,Y,Z.", "NAME")
@@ -71,13 +71,23 @@ class Reading(Group):
         str | None, option("The order of the axes, such as rx,tx,users.", "NAMES", _FILES)
     ] = None
     channels_name: Annotated[
-        str | None, option("The variable with the channels, or REAL,IMAG.", "NAME", _FILES)
+        str | None,
+        option("The variable with the channels, or its two parts as A,B.", "NAME", _FILES),
+    ] = None
+    parts: Annotated[
+        str | None,
+        option("What two real parts are: real,imag or linear|db,radians|degrees.", "A,B", _FILES),
     ] = None
     positions_name: Annotated[
         str | None, option("The variable with the positions.", "NAME", _FILES)
     ] = None
     position_units: Annotated[
-        str | None, option("For unnamed coordinates: metres, latlon or lonlat.", "UNITS", _FILES)
+        str | None,
+        option("For unnamed coordinates: metres, mm, cm, latlon or lonlat.", "UNITS", _FILES),
+    ] = None
+    position_order: Annotated[
+        str | None,
+        option("Where a table's rows are numbered out of order.", "listed|numbered", _FILES),
     ] = None
     domain: Annotated[
         str | None, option("The file's domain: antenna, beamspace or paper.", "NAME", _FILES)
@@ -88,12 +98,21 @@ class Reading(Group):
     rx: Annotated[str | None, option("The receive array, such as 4 or 2x2.", "SHAPE", _FILES)] = (
         None
     )
+    panel_order: Annotated[
+        str | None,
+        option(
+            "Whether the file counts a panel along rows or down columns.", "rows|columns", _FILES
+        ),
+    ] = None
     bs_position: Annotated[
         str | None, option("The base station, in the positions' coordinates.", "X,Y,Z", _FILES)
     ] = None
     carrier_hz: Annotated[float | None, option("The carrier frequency.", "HZ", _FILES)] = None
     subcarrier_spacing_hz: Annotated[
         float | None, option("The step between subcarriers.", "HZ", _FILES)
+    ] = None
+    subcarrier_order: Annotated[
+        str | None, option("Where the carrier is: centred, fft or from-carrier.", "ORDER", _FILES)
     ] = None
     drop_invalid: Annotated[
         bool, switch("--drop-invalid", "Leave out rows with NaN or infinite values.", _FILES)

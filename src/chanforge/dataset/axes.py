@@ -2,28 +2,28 @@
 
 import math
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import combinations, permutations
 from typing import Any
 
 import numpy as np
 
-from chanforge.dataset.validation import narrowed
 from chanforge.errors import InputError
-from chanforge.formats.limits import check_channel_shape
-from chanforge.formats.naming import listing
+from chanforge.formats.naming import has_word, listing
 from chanforge.formats.variables import Variable
 
 Axes = tuple[str, ...]
 
-_ORDER = ("users", "rx", "tx", "subcarriers")
+# What the last axis of wideband channels may be stored as.
+BANDS = ("subcarriers", "taps", "paths")
 _SPELLINGS = {
     "users": "users?|ues?|samples?",
     "rx": "rx",
     "tx": "tx",
     "subcarriers": "subcarriers?|carriers?|sc|freq|frequency|tones?",
-    "complex": "complex|re/?im|real/?imag|ri|iq",
+    "taps": "taps?",
+    "paths": "paths?",
+    "complex": "complex|parts|re/?im|real/?imag|ri|iq",
     "_": "_|1",
 }
 
@@ -35,9 +35,13 @@ class Hints:
     users: int | None = None
     rx: tuple[int, ...] = ()
     tx: tuple[int, ...] = ()
-    # The variable has one of the names whose layout is fixed.
+    # The variable has one of the names whose layout is fixed, and perhaps our description too.
     standard: bool = False
+    described: bool = False
     paper: bool = False
+    # What a third axis would be, and whether anything says that there is one.
+    band: str = "subcarriers"
+    wideband: bool = False
 
 
 def given_axes(text: Any, variable: Variable, is_complex: bool) -> Axes:
@@ -47,11 +51,11 @@ def given_axes(text: Any, variable: Variable, is_complex: bool) -> Axes:
         next((a for a, s in _SPELLINGS.items() if re.fullmatch(s, str(name).lower())), "?")
         for name in names
     )
-    repeated = any(axes.count(axis) > 1 for axis in axes if axis != "_")
-    if "?" in axes or "users" not in axes or repeated:
+    kinds = [BANDS[0] if axis in BANDS else axis for axis in axes if axis != "_"]
+    if "?" in axes or "users" not in axes or len(set(kinds)) < len(kinds):
         raise InputError(
             f"--axes is {text!r}. Name each axis once, users among them, from users, rx, tx, "
-            "subcarriers, complex (real and imaginary parts) and _ (an axis of length 1)."
+            "subcarriers (or taps, or paths), complex (two parts) and _ (an axis of length 1)."
         )
     dropped = len(axes) - len(variable.shape)
     if dropped < 0 or (dropped and not variable.trimmed):
@@ -70,72 +74,90 @@ def given_axes(text: Any, variable: Variable, is_complex: bool) -> Axes:
 def infer_axes(variable: Variable, is_complex: bool, hints: Hints) -> Axes:
     """The one reading that fits: users where the positions match, then rx, tx and subcarriers."""
     shape = variable.shape
-    readings = [
+    if len(shape) == 2 and has_word("".join(variable.dimensions[1:]), "antennas?|host(name)?"):
+        return ("users", "tx")
+    usual = [
         axes
         for users in _user_axes(variable, hints)
         for parts in _complex_axes(shape, users, is_complex, hints)
         for axes in _in_order(shape, users, parts, hints)
     ]
-    readings = [axes for axes in readings if _fits(shape, axes, hints)] or readings
-    if len(readings) == 1:
-        return readings[0]
-    if not readings:
+    if not usual:
         raise InputError(
             f"{variable} has more axes than users, rx, tx and subcarriers. Save one snapshot of "
             "one base station, or name the axes with --axes, using _ for those of length 1."
         )
-    doubt = ", so the axes are ambiguous"
+    others = [other for axes in usual for other in _reorderings(shape, axes, hints.band)]
+    fitting = [axes for axes in usual if _fits(shape, axes, hints)]
+    readings = fitting or usual
+    if len(readings) == 1 and not hints.standard:
+        if fitting and ((hints.rx and hints.tx) or _is_usual(shape, fitting[0], hints)):
+            return fitting[0]
+        readings = [axes for axes in others if _fits(shape, axes, hints)] or readings
+    if len(readings) == 1:
+        return readings[0]
+    doubt, more = ", and antennas look like subcarriers", ", or give --tx and --rx"
     if len({axes.index("users") for axes in readings}) > 1:
         evidence = "no" if hints.users is None else f"{hints.users:,}"
-        doubt = f" and there are {evidence} positions, so the user axis is ambiguous"
+        doubt, more = f" and there are {evidence} positions, so the user axis is ambiguous", ""
     elif len({"complex" in axes for axes in readings}) > 1:
         doubt = (
             " and real values, so an axis of length 2 could be two antennas or the real and "
             "imaginary parts (powers without phase can't be used)"
         )
-    elif "complex" in readings[0]:
+    elif len({axes.index("complex") for axes in readings if "complex" in axes}) > 1:
         doubt = ", so the real/imaginary axis is ambiguous"
     choices = listing(["--axes " + ",".join(axes) for axes in readings], "or")
-    raise InputError(f"{variable.name} has shape {shape}{doubt}. Name the axes: {choices}.")
+    raise InputError(f"{variable.name} has shape {shape}{doubt}. Name the axes: {choices}{more}.")
 
 
-def read_channels(parts: Sequence[Variable], axes: Axes) -> np.ndarray:
-    """One variable, or a real and an imaginary one, as complex64 (users, rx, tx[, subcarriers])."""
-    lengths = dict(zip(axes, parts[0].shape, strict=False))
-    order = _ORDER if "subcarriers" in axes else _ORDER[:3]
-    shape = tuple(lengths.get(axis, 1) for axis in order)
-    check_channel_shape(shape)
-
-    def read() -> np.ndarray:
-        channels = np.zeros(shape, np.complex64)
-        if "complex" in axes:
-            targets: list[np.ndarray] = [channels.view(np.float32).reshape(*shape, 2)]
-        else:
-            targets = [channels] if parts[0].is_complex else [channels.real, channels.imag]
-        for part, target in zip(parts, targets, strict=False):
-            part.read_into(_as_stored(target, (*order, "complex"), axes[: len(part.shape)]))
-        return channels
-
-    return narrowed(read)
+def in_standard_order(values: np.ndarray, axes: Axes) -> np.ndarray:
+    """A view of `values` as (users, rx, tx[, band][, complex])."""
+    order = ["users", "rx", "tx", *(axis for axis in (*BANDS, "complex") if axis in axes)]
+    lengths = dict(zip(axes, values.shape, strict=False))
+    stored = sorted(range(values.ndim), key=lambda a: [*order, "_"].index(axes[a]))
+    return values.transpose(stored).reshape([lengths.get(axis, 1) for axis in order])
 
 
-def _as_stored(target: np.ndarray, order: Axes, axes: Axes) -> np.ndarray:
-    """A view of `target`, whose axes are `order`, with the stored array's `axes`."""
-    kept = [axis for axis in order if axis in axes]
-    view = target[tuple(slice(None) if axis in kept else 0 for axis in order[: target.ndim])]
-    view = view.transpose([kept.index(axis) for axis in axes if axis != "_"])
-    return view[tuple(None if axis == "_" else slice(None) for axis in axes)]
+def is_sionna(shape: tuple[int, ...]) -> bool:
+    """Whether this is (receivers, rx, one transmitter, tx) and two more axes."""
+    return len(shape) == 6 and shape[2] == 1 and 1 in shape[4:]
+
+
+def _is_usual(shape: tuple[int, ...], axes: Axes, hints: Hints) -> bool:
+    """Whether the lengths are those of two arrays, which a band would rarely have."""
+    lengths = dict(zip(axes, shape, strict=True))
+    rx, tx, banded = lengths.get("rx", 1), lengths.get("tx", 1), hints.band in axes
+    if is_sionna(shape) and axes[0] == "users":
+        return shape[4] == 1 or hints.band != "subcarriers"
+    small = rx <= min(8, max(4, tx)) if banded else min(rx, tx) <= 8 and not hints.wideband
+    return hints.paper or (small and rx.bit_count() == tx.bit_count() == 1)
+
+
+def _reorderings(shape: tuple[int, ...], axes: Axes, band: str) -> list[Axes]:
+    """Every way to call the long axes rx, tx and the band."""
+    free = [a for a, axis in enumerate(axes) if axis not in ("users", "complex")]
+    long = [a for a in free if shape[a] > 1]
+    ways = (
+        dict(zip(long, roles, strict=True)) for roles in permutations(("rx", "tx", band), len(long))
+    )
+    return [
+        tuple(w.get(a, "_") if a in free else axis for a, axis in enumerate(axes)) for w in ways
+    ]
 
 
 def _user_axes(variable: Variable, hints: Hints) -> list[int]:
-    shape = variable.shape
+    shape, last = variable.shape, len(variable.shape) - 1
 
     def longest(axis: int) -> bool:
         return shape[axis] > max(shape[:axis] + shape[axis + 1 :], default=0)
 
+    def usual(users: int) -> bool:
+        return any(_is_usual(shape, axes, hints) for axes in _in_order(shape, users, None, hints))
+
     if hints.users is None:
-        sure = hints.standard or hints.paper or longest(0)
-        return [0] if sure else [0, len(shape) - 1]
+        named = hints.standard and (not longest(last) or (usual(0) and not usual(last)))
+        return [0] if hints.described or hints.paper or longest(0) or named else [0, last]
     matching = [axis for axis, length in enumerate(shape) if length == hints.users]
     hint = ""
     if (hints.standard or hints.paper) and matching:
@@ -147,7 +169,7 @@ def _user_axes(variable: Variable, hints: Hints) -> list[int]:
             f"{variable.name} has shape {shape}, which doesn't match the {hints.users:,} "
             f"positions. Give one position for each channel, in the same order.{hint}"
         )
-    return matching
+    return matching[:1] if is_sionna(shape) else matching
 
 
 def _complex_axes(
@@ -169,9 +191,9 @@ def _complex_axes(
 def _in_order(shape: tuple[int, ...], users: int, parts: int | None, hints: Hints) -> list[Axes]:
     rest = [axis for axis in range(len(shape)) if axis not in (users, parts)]
     long = {axis for axis in rest if shape[axis] > 1}
-    if len(shape) == 6 and users == 0 and parts is None and shape[2] == shape[4] == 1:
-        # Sionna's (receivers, rx, transmitters, tx, time, frequency).
-        rest = [1, 3, 5]
+    if is_sionna(shape) and users == 0 and parts is None:
+        # Its last axes are (time, frequency), or (path, time).
+        rest = [1, 3, 4 if shape[4] > 1 else 5]
     elif len(rest) > 3 and long <= set(rest[:2]):
         rest = rest[:2]
     # Spare axes of length 1 can be left out in several ways, of which many give the same array.
@@ -182,7 +204,8 @@ def _in_order(shape: tuple[int, ...], users: int, parts: int | None, hints: Hint
     }
     readings = []
     for lengths, kept in ways.items():
-        roles: Axes = _ORDER[1:3] if lengths[2:] == (1,) and not hints.standard else _ORDER[1:]
+        narrow = lengths[2:] == (1,) and not hints.standard and hints.band != "paths"
+        roles: Axes = ("rx", "tx") if narrow else ("rx", "tx", hints.band)
         if hints.tx and lengths == (math.prod(hints.tx),):
             roles = ("tx",)
         names = {users: "users", parts: "complex"} | dict(zip(kept, roles, strict=False))

@@ -1,9 +1,11 @@
 """The one form in which channels pass through the package."""
 
 import logging
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -131,11 +133,23 @@ class ChannelSet:
         rows = [rows] if isinstance(rows, int | np.integer) else rows
         if isinstance(rows, tuple):
             raise TypeError("A ChannelSet is indexed by users only; index its `channels` instead.")
-        return self._with_checked_rows(**{name: each[rows] for name, each in self.rows().items()})
+        return self.with_rows(**{name: each[rows] for name, each in self.rows().items()})
 
     def __repr__(self) -> str:
         located = "without" if self.positions is None else "with"
         return f"<ChannelSet {self.source!r}: {self.channels.shape}, {located} positions>"
+
+    def __getitems__(self, rows: Sequence[int]) -> list[dict[str, Any]]:
+        """What torch's DataLoader asks for, and collates into a dict of tensors."""
+        arrays = self[list(rows)].rows()
+        return [{name: each[row] for name, each in arrays.items()} for row in range(len(rows))]
+
+    def _repr_html_(self) -> str:
+        return str(_overview().inspect(self)._repr_html_())
+
+    def plot(self) -> Any:
+        """A matplotlib figure of the site's map beside a few channels in beamspace."""
+        return _overview().picture(self)
 
     @property
     def power(self) -> Float[np.ndarray, " users"]:
@@ -150,7 +164,13 @@ class ChannelSet:
 
     @property
     def has_path(self) -> Bool[np.ndarray, " users"]:
-        return np.asarray(self.channels.any(axis=tuple(range(1, self.channels.ndim))))
+        # Most rows are settled by their first value.
+        found = (
+            self.channels[:, 0, 0].reshape(len(self), math.prod(self.channels.shape[3:]))[:, 0] != 0
+        )
+        for rows in validation.row_blocks(self.channels) if not found.all() else ():
+            found[rows] = self.channels[rows].any(axis=tuple(range(1, self.channels.ndim)))
+        return found
 
     @property
     def coordinates(self) -> Float[np.ndarray, "users 3"]:
@@ -251,12 +271,14 @@ class ChannelSet:
 
         save_all({Path(path): self}, Form(domain, normalise))
 
-    def _with_checked_rows(self, *rows: Any, **named: Any) -> "ChannelSet":
-        """This description with `ROWS` from valid sets, which need no second scan for NaN."""
+    def with_rows(self, *rows: Any, **named: Any) -> "ChannelSet":
+        """The description with new channels, positions, synthetic, route, time_s: unchecked."""
         part = object.__new__(ChannelSet)
         vars(part).update({name: getattr(self, name) for name in (*DESCRIPTION, "source")})
         vars(part).update(zip(ROWS, rows, strict=False), **named)
         return part
+
+    _with_checked_rows = with_rows
 
     def _possible_sides(self, stated: str | None) -> list[str]:
         """The axes on which the tables of ports allow the base station to be."""
@@ -279,6 +301,11 @@ class ChannelSet:
                 "they are degrees, load them with --position-units latlon (or lonlat)."
             )
         return self.positions
+
+
+def _overview() -> Any:
+    # Looked up by name: showing a set is a layer above holding one, and needs matplotlib.
+    return import_module("chanforge.reporting.overview")
 
 
 def _plain(value: Any) -> Any:

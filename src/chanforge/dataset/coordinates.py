@@ -8,10 +8,12 @@ import numpy as np
 from jaxtyping import Float
 
 from chanforge.dataset import validation
-from chanforge.dataset.reading import Contents, Reading
+from chanforge.dataset.reading import ReadingOptions
 from chanforge.errors import InputError
 from chanforge.formats import degrees
+from chanforge.formats.contents import Contents
 from chanforge.formats.positions import Positions
+from chanforge.formats.units import unit_in
 
 logger = logging.getLogger(__name__)
 
@@ -21,13 +23,10 @@ def in_frame(
 ) -> Float[np.ndarray, "users columns"]:
     """`positions` in the metres of the set or model that has this `description`."""
     zone = (description or {}).get("projection_epsg")
-    values, in_degrees = _in_standard_order(positions, units)
-    invalid = np.flatnonzero(~validation.finite_rows(values))
-    if len(invalid):
-        raise InputError(
-            f"{len(invalid):,} of {len(values):,} positions are missing or not finite, the "
-            f"first at index {invalid[0]} (counting from 0). Correct or remove those rows."
-        )
+    # Beside measurements in metres, metres are expected.
+    widest = 0.02 if description is not None and zone is None else 1.0
+    values, in_degrees = _in_standard_order(positions, units, widest)
+    check_complete(positions, values)
     if in_degrees and description is not None and zone is None:
         raise InputError(
             "these positions are latitude and longitude, and the measured ones were metres. "
@@ -41,7 +40,16 @@ def in_frame(
     return degrees.to_metres(values, zone or degrees.utm_zone(values)) if in_degrees else values
 
 
-def locate(contents: Contents, fields: dict[str, Any], options: Reading) -> dict[str, Any]:
+def check_complete(positions: Positions, values: np.ndarray, way_out: str = "") -> None:
+    if len(invalid := np.flatnonzero(~validation.finite_rows(values))):
+        place = f"{positions.at(int(invalid[0]))}: " if positions.at else ""
+        raise InputError(
+            f"{place}{len(invalid):,} of {len(values):,} positions are missing or not finite, the "
+            f"first at index {invalid[0]} (counting from 0). Correct or remove those rows{way_out}."
+        )
+
+
+def locate(contents: Contents, fields: dict[str, Any], options: ReadingOptions) -> dict[str, Any]:
     """The fields of a ChannelSet that hold positions. Adds to the notes of `contents`."""
     if contents.positions is None:
         contents.notes.append("no positions")
@@ -56,6 +64,9 @@ def locate(contents: Contents, fields: dict[str, Any], options: Reading) -> dict
             "site very small. If they are degrees, add --position-units latlon or lonlat; "
             "--position-units metres confirms that they aren't."
         )
+    if (scale := unit_in(units or "")) not in (None, 1):
+        station = validation.as_station(fields.get("bs_position"), "bs_position", values)
+        located["bs_position"] = None if station is None else station * (scale or 1)
     if in_degrees:
         zone = validation.as_utm_zone(fields.get("projection_epsg")) or degrees.utm_zone(values)
         located = {"positions": degrees.to_metres(values, zone), "projection_epsg": zone}
@@ -84,21 +95,34 @@ def _station_in_metres(
 
 
 def _units(positions: Positions, stated: str | None) -> str | None:
+    if (
+        positions.units == "metres"
+        and not positions.assumed
+        and unit_in(stated or "") not in (None, 1)
+    ):
+        if unit_in(stated or "") == unit_in(positions.origin):
+            return "metres"
+        raise InputError(
+            f"the positions from {positions.origin} have a unit of their own, and --position-units "
+            f"is {stated}. Leave the option out."
+        )
     # Columns that are named as degrees have been put in order already.
     return positions.units if positions.units in ("latlon", "lonlat") else stated or positions.units
 
 
-def _in_standard_order(positions: Positions, units: str | None) -> tuple[np.ndarray, bool]:
+def _in_standard_order(
+    positions: Positions, units: str | None, widest: float = 1.0
+) -> tuple[np.ndarray, bool]:
     """The values as (x, y) or (latitude, longitude), and whether they are the latter."""
     values, units = positions.values, _units(positions, units)
-    if units is None and degrees.looks_like_degrees(values):
+    if units is None and degrees.looks_like_degrees(values, widest):
         raise InputError(
             f"the positions from {positions.origin} look like degrees, such as "
             f"{values[0, :2].tolist()}. Say what they are with --position-units latlon, lonlat or "
             "metres, or name a table's columns latitude and longitude, or x (m) and y (m)."
         )
-    if units in (None, "metres"):
-        return values, False
+    if units not in ("latlon", "lonlat"):
+        return values * (unit_in(units or "") or 1), False
     values = values[:, [1, 0, 2][: values.shape[1]]] if units == "lonlat" else values.copy()
     # Receivers log (0, 0), a point in the open sea, until they have a fix.
     values[~values[:, :2].any(1) | np.isinf(values).any(1)] = np.nan

@@ -8,9 +8,12 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from chanforge.dataset.channel_set import ChannelSet
+from chanforge.dataset.tones import dead_tones, live_tones
 from chanforge.dataset.validation import row_blocks
+from chanforge.dataset.values import is_offset
 from chanforge.errors import InputError
 from chanforge.formats.degrees import looks_like_degrees
+from chanforge.formats.naming import listing
 
 logger = logging.getLogger(__name__)
 
@@ -50,6 +53,8 @@ def summarise(data: ChannelSet) -> dict[str, Any]:
         "no_path": len(data) - len(covered),
         "synthetic": int(data.synthetic.sum()),
         "duplicate_channels": duplicates,
+        "routes": len(data.route_rows()),
+        "empty_subcarriers": np.flatnonzero(~live_tones(data.channels)).tolist(),
         **data.description(),
         "gain_db": _range(gains) if len(gains) else None,
         "extent": None,
@@ -65,22 +70,15 @@ def summarise(data: ChannelSet) -> dict[str, Any]:
     return summary | {"warnings": [vars(finding) for finding in findings]}
 
 
-def check_real_values(channels: np.ndarray, name: str, named_axes: bool) -> None:
-    """For channels that were stored as real numbers: refuse powers, and warn of the rest."""
-    values = _sample(channels, np.flatnonzero(channels.any(axis=tuple(range(1, channels.ndim)))))
-    values = values[np.isfinite(values).reshape(len(values), -1).all(1)] if len(values) else values
-    if not len(values):
-        return
-    has_imag = bool(values.imag.any())
-    parts = values.view(np.float32) if has_imag else values.real
-    if _is_offset(values):
-        logger.warning(f"{name}: {_OFFSET}")
-    elif (parts.min() >= 0 or parts.max() <= 0) and not (has_imag and named_axes):
+def check_real_values(sample: np.ndarray, name: str) -> None:
+    """For channels that were stored as one real array: refuse powers, and warn of the rest."""
+    values = sample[np.isfinite(sample) & (sample != 0)]
+    if values.size and not is_offset(values) and (values.min() > 0 or values.max() < 0):
         raise InputError(
             f"{name} has real values of one sign, so it holds powers or magnitudes without phase. "
-            "Save the complex channels, such as magnitude * exp(1j * phase)."
+            "Name both parts with --channels-name MAGNITUDE,PHASE, or save the complex channels."
         )
-    elif not has_imag:
+    if values.size:
         logger.warning(f"{name}: {_REAL}")
 
 
@@ -127,12 +125,6 @@ def _sample(channels: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return channels[rows[:: max(1, len(rows) // wanted)]]
 
 
-def _is_offset(values: np.ndarray) -> bool:
-    parts = values.view(np.float32) if values.imag.any() else values.real
-    inside = parts.min() > -0.01 and parts.max() < 1.01
-    return bool(inside and abs(np.median(parts) - 0.5) < 0.02 and np.ptp(parts))
-
-
 def _channel_findings(
     data: ChannelSet, covered: np.ndarray, gains: np.ndarray, duplicates: int
 ) -> list[Finding]:
@@ -143,7 +135,16 @@ def _channel_findings(
     if len(covered) < 2:
         return findings
     sample = _sample(data.channels, covered)
-    if _is_offset(sample):
+    empty, junk = dead_tones(data.channels)
+    if junk.any():
+        message = (
+            f"Subcarriers {listing(np.flatnonzero(junk).tolist())} (from 0) hold the same values "
+            "for every user, as some chips fill their empty ones. A fit leaves them out."
+        )
+        findings.append(Finding("junk_subcarriers", message))
+        sample = sample[..., ~(empty | junk)].copy()
+        gains = 10 * np.log10((np.abs(sample).astype(float) ** 2).sum((1, 2, 3)) + 1e-300)
+    if is_offset(sample.view(np.float32) if sample.imag.any() else sample.real):
         findings.append(Finding("offset", _OFFSET))
     if not sample.imag.any():
         findings.append(Finding("real_valued", _REAL))

@@ -36,14 +36,14 @@ def encode(
     return {VARIABLE_NAMES[domain]: stored} | ({SCALE_NAME: scale} if normalise or paper else {})
 
 
-def decode(
+def decoded(
     values: Complex[np.ndarray, "users rx tx *subcarriers"],
     shapes: tuple[ArrayShape, ArrayShape],
     domain: str,
     scale: Float[np.ndarray, " users"] | None,
-) -> None:
-    """Undo `encode`, in place."""
-    shapes = _dft_shapes(values, shapes, domain)
+) -> np.ndarray:
+    """Undo `encode`."""
+    values, shapes = values.copy(), _dft_shapes(values, shapes, domain)
     # Rows with NaN or infinity are reported, with their index, once the set is built.
     with np.errstate(invalid="ignore", over="ignore"):
         for rows in row_blocks(values):
@@ -51,6 +51,7 @@ def decode(
                 values[rows] = from_beamspace(values[rows], *shapes)
             if scale is not None:
                 values[rows] *= scale[rows].reshape(-1, *[1] * (values.ndim - 1))
+    return values
 
 
 def _dft_shapes(

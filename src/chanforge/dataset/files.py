@@ -1,9 +1,9 @@
 """Channel sets and positions out of files."""
 
 import logging
-import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,36 +11,51 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from chanforge.checks import check_choice
-from chanforge.dataset import arrays, coordinates, scenarios, validation
+from chanforge.dataset import arrays, coordinates, scenarios
 from chanforge.dataset.channel_set import ChannelSet
-from chanforge.dataset.reading import POSITION_UNITS, Contents, Reading
+from chanforge.dataset.open_set import OpenSet
+from chanforge.dataset.reading import SCENARIO_OPTIONS, ReadingOptions
+from chanforge.dataset.validation import numeric
 from chanforge.errors import InputError
+from chanforge.formats import quadriga, testbeds
 from chanforge.formats.containers import file_kind, open_variables
+from chanforge.formats.contents import Contents
 from chanforge.formats.deepmimo import is_scenario_file
 from chanforge.formats.positions import Positions, from_table, from_variables
 from chanforge.formats.variables import in_memory
 from chanforge.storage.atomic import PathLike
-from chanforge.storage.inputs import naming
+from chanforge.storage.inputs import naming, reading
 
 logger = logging.getLogger(__name__)
 
 # These say what a site is like, so they hold for every file of it. The rest describe one file.
 _SITE_OPTIONS = ("tx", "rx", "bs_position", "carrier_hz", "drop_invalid")
-_SCENARIO_OPTIONS = ("bs", "subcarriers", "tx_rotation", "rx_rotation")
+_ARRAY_OPTIONS = ("axes", "channels_name", "domain", "parts")
 
 
 def load(path: PathLike, **options: Any) -> ChannelSet:
-    """The channels in a MATLAB, NumPy or HDF5 file, or in a DeepMIMO scenario folder.
+    """The channels in a file of arrays, or in a simulator's or testbed's own files.
 
     The options are those of the command line, such as `positions="gps.csv"`, `tx="4x4"` and
-    `axes="rx,tx,users"`; `chanforge.dataset.reading.Reading` lists them. Whatever had to be
-    inferred is logged, and a file that can be read in two ways raises InputError.
+    `axes="rx,tx,users"`. Whatever had to be inferred is logged, and a file that can be read in two
+    ways raises InputError.
     """
-    data, contents = _read(Path(path), Reading.from_keywords(options))
-    if not contents.is_standard:
-        logger.info("%s: read %s.", path, "; ".join(contents.notes))
+    with opened(path, **options) as source:
+        data = source.take()
+    source.log_reading()
     return data
+
+
+@contextmanager
+def opened(path: PathLike, **keywords: Any) -> Iterator[OpenSet]:
+    """As `load`, but with no channel read until it is asked for."""
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"Give the path of a file or folder, not {type(path).__name__}.")
+    options = ReadingOptions.from_keywords(keywords)
+    given = None if options.positions is None else _given_positions(options)
+    with _contents(Path(path), options, given) as contents:
+        contents.positions = given or contents.positions
+        yield OpenSet(Path(path), contents, options)
 
 
 def as_channel_set(value: Any, name: str = "The channels") -> ChannelSet:
@@ -59,13 +74,7 @@ def as_channel_set(value: Any, name: str = "The channels") -> ChannelSet:
 
 
 def is_table(path: PathLike) -> bool:
-    return not Path(path).is_dir() and file_kind(Path(path)) == "text"
-
-
-def load_with_notes(path: PathLike, **options: Any) -> tuple[ChannelSet, list[str]]:
-    """As `load`, and how the file was read."""
-    data, contents = _read(Path(path), Reading.from_keywords(options))
-    return data, contents.notes
+    return not _has_own_layout(Path(path)) and file_kind(Path(path)) == "text"
 
 
 def load_all(paths: Sequence[PathLike | None], **options: Any) -> list[Any]:
@@ -98,67 +107,89 @@ def load_positions(
     Args:
         description: of the set or model that the positions are for. Latitude and longitude are
             projected as they were there.
-        units: "metres", "latlon" or "lonlat", for coordinates that aren't named.
+        units: "metres", "mm", "latlon" and so on, for coordinates that aren't named.
         name: the variable with the positions, or variables or columns as "X,Y,Z".
     """
-    if units is not None:
-        check_choice("--position-units", units, POSITION_UNITS)
+    ReadingOptions(position_units=units)
     positions = _read_positions(Path(path), name)
     with naming(path):
         return coordinates.in_frame(positions, units, description)
 
 
-def _read(path: Path, options: Reading) -> tuple[ChannelSet, Contents]:
-    given = None if options.positions is None else _given_positions(options)
-    with naming(path):
-        if path.is_dir():
-            contents = scenarios.read_deepmimo(path, options)
-        elif is_scenario_file(path):
+@contextmanager
+def _contents(path: Path, options: ReadingOptions, given: Positions | None) -> Iterator[Contents]:
+    if not _has_own_layout(path):
+        with open_variables(path) as variables:
+            if quadriga.is_mat_save(variables):
+                options.refuse(_ARRAY_OPTIONS + SCENARIO_OPTIONS[1:], "doesn't apply to this file")
+                yield quadriga.read_mat_save(variables, options.bs, options.path_offsets_hz())
+            else:
+                yield arrays.read_arrays(variables, options, given)
+        return
+    with reading(path, "folder" if path.is_dir() else "file"):
+        if is_scenario_file(path):
             raise InputError("this is one part of a DeepMIMO scenario. Name its folder instead.")
-        elif _is_quadriga(path):
-            contents = scenarios.read_quadriga_lib(path, options)
+        options.refuse(_ARRAY_OPTIONS, "doesn't apply to a layout that is known")
+        if testbed := testbeds.read_testbed(path):
+            options.refuse((*SCENARIO_OPTIONS, "subcarriers"), "doesn't apply to measurements")
+            yield testbed
+        elif path.is_dir():
+            yield scenarios.read_deepmimo(path, options)
         else:
-            options.refuse(_SCENARIO_OPTIONS, "applies only to scenarios, which hold paths")
-            with open_variables(path) as variables:
-                contents = arrays.read_arrays(variables, options, given)
-        contents.positions = given or contents.positions
-        fields = contents.fields | _stated_fields(contents, options)
-        fields |= coordinates.locate(contents, fields, options)
-        if options.drop_invalid:
-            fields |= _valid_rows(contents.channels, fields, path)
-        return ChannelSet(**{"channels": contents.channels} | fields, source=str(path)), contents
+            import h5py
+
+            options.refuse(SCENARIO_OPTIONS[1:], "doesn't apply to this file")
+            with h5py.File(path) as file:
+                yield quadriga.read_quadriga_lib(file, options.bs, options.path_offsets_hz())
 
 
-def _is_quadriga(path: Path) -> bool:
+def _has_own_layout(path: Path) -> bool:
+    """Whether this is anything but a file of named arrays, or a table."""
+    if path.is_dir() or is_scenario_file(path) or path.suffix in testbeds.TFRECORDS:
+        return True
     if file_kind(path) != "HDF5":
         return False
-    from chanforge.formats.quadriga import is_quadriga
+    import h5py
 
-    return is_quadriga(path)
+    with reading(path, "HDF5 file"), h5py.File(path) as file:
+        return quadriga.is_quadriga_lib(file)
 
 
 def _is_ours(path: Path) -> bool:
-    if path.is_dir() or is_scenario_file(path) or _is_quadriga(path):
+    if _has_own_layout(path):
         return False
     with open_variables(path) as variables:
         return arrays.describes_itself(variables)
 
 
-def _given_positions(options: Reading) -> Positions | None:
+def _given_positions(options: ReadingOptions) -> Positions | None:
     if not isinstance(options.positions, str | os.PathLike):
-        return from_variables([in_memory("positions", np.asarray(options.positions, np.float64))])
+        return from_variables([in_memory("positions", numeric(options.positions, "positions"))])
     positions = _read_positions(Path(options.positions), options.positions_name)
+    if positions.at and not options.drop_invalid:
+        coordinates.check_complete(positions, positions.values, ", or add --drop-invalid")
+    if positions.numbered is not None and options.position_order is None:
+        raise InputError(
+            f"{options.positions}: its rows are numbered in another order than they are listed in. "
+            "Say which the channels follow: --position-order numbered or --position-order listed."
+        )
+    if positions.numbered is not None and options.position_order == "numbered":
+        positions = replace(positions, values=positions.values[positions.numbered])
     return replace(positions, origin=f"{options.positions} ({positions.origin})")
 
 
 def _read_positions(path: Path, name: str | None = None) -> Positions:
-    if path.is_dir() or _is_quadriga(path):
-        positions = _read(path, Reading())[1].positions
+    if _has_own_layout(path):
+        with _contents(path, ReadingOptions(), None) as contents:
+            positions = contents.positions
     elif file_kind(path) == "text":
         positions = from_table(path, name)
     else:
         with open_variables(path) as variables:
-            positions = arrays.own_positions(variables, arrays.read_fields(variables), name)
+            if quadriga.is_mat_save(variables):
+                positions = quadriga.read_mat_save(variables, None, None).positions
+            else:
+                positions = arrays.own_positions(variables, arrays.read_fields(variables), name)
             problem = next((f"; {v.name} holds {v.problem}" for v in variables if v.problem), "")
             if positions is None and problem:
                 raise InputError(f"there are no positions{problem}.")
@@ -168,39 +199,3 @@ def _read_positions(path: Path, name: str | None = None) -> Positions:
             "of shape (users, 3)."
         )
     return positions
-
-
-def _stated_fields(contents: Contents, options: Reading) -> dict[str, Any]:
-    places = None if contents.positions is None else contents.positions.values
-    stated = {
-        "rx_shape": options.rx,
-        "tx_shape": options.tx,
-        "carrier_hz": options.carrier_hz,
-        "bs_position": validation.as_station(options.bs_position, "--bs-position", places),
-    }
-    if options.subcarrier_spacing_hz is not None and options.subcarriers is None:
-        stated["subcarrier_offsets_hz"] = options.offsets_hz(math.prod(contents.channels.shape[3:]))
-    return {name: value for name, value in stated.items() if value is not None}
-
-
-def _valid_rows(channels: np.ndarray, fields: dict[str, Any], path: Path) -> dict[str, Any]:
-    positions = validation.as_positions(fields.get("positions"), len(channels))
-    valid = validation.finite_rows(channels)
-    valid &= True if positions is None else validation.finite_rows(positions)
-    if valid.all():
-        return {}
-    if not valid.any():
-        raise InputError("every row has NaN or infinite values. Check how the file was written.")
-    logger.warning(
-        f"{path}: left out {(~valid).sum():,} of {len(valid):,} rows with NaN or infinite values, "
-        f"the first at index {valid.argmin()} (counting from 0)."
-    )
-    # Moved up in place, since a masked copy would double the memory.
-    kept = np.flatnonzero(valid)
-    for rows in validation.row_blocks(channels[: len(kept)]):
-        channels[rows] = channels[kept[rows]]
-    return {
-        "channels": channels[: len(kept)],
-        "positions": None if positions is None else fields["positions"][valid],
-        "synthetic": validation.as_flags(fields.get("synthetic"), len(valid))[valid],
-    } | {name: fields[name][valid] for name in ("route", "time_s") if name in fields}

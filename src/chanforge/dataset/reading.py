@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
@@ -11,33 +11,27 @@ from jaxtyping import Float
 from chanforge.checks import check_choice
 from chanforge.dataset.domains import DOMAINS
 from chanforge.dataset.validation import as_vector
+from chanforge.dataset.values import PARTS
 from chanforge.errors import InputError
 from chanforge.formats.limits import MAX_SUBCARRIERS
-from chanforge.formats.positions import Positions
 
-POSITION_UNITS = ("metres", "latlon", "lonlat")
+POSITION_UNITS = ("metres", "latlon", "lonlat", "mm", "cm", "km", "in", "ft")
+SCENARIO_OPTIONS = ("bs", "tx_rotation", "rx_rotation")
+_CHOICES = {
+    "domain": DOMAINS,
+    "parts": PARTS,
+    "position_units": POSITION_UNITS,
+    "position_order": ("listed", "numbered"),
+    "panel_order": ("rows", "columns"),
+    "subcarrier_order": ("centred", "fft", "from-carrier"),
+}
 
 
 @dataclass(frozen=True, eq=False)
-class Reading:
+class ReadingOptions:
     """The keywords of `chanforge.load`. Text is accepted as on the command line.
 
-    Attributes:
-        positions: a table, a file of arrays or an array, instead of the file's own positions.
-        axes: the file's axes in order, from "users", "rx", "tx", "subcarriers", "complex" (real
-            and imaginary parts) and "_" (an axis of length 1).
-        channels_name: the variable with the channels, or "REAL,IMAG".
-        positions_name: the variable with the positions, or variables or columns as "X,Y,Z".
-        position_units: "metres", "latlon" or "lonlat", for coordinates that aren't named.
-        domain: "antenna", "beamspace" or "paper".
-        tx, rx: antennas, or (rows, columns) with columns counting fastest.
-        bs_position: in the coordinates of the positions.
-        carrier_hz: the carrier frequency.
-        subcarrier_spacing_hz: the step between subcarriers, with the carrier at index n // 2.
-        drop_invalid: leave out rows with NaN or infinite values instead of refusing them.
-        bs: for a scenario, the base station's number, from 1.
-        subcarriers: for a scenario, how many about the carrier, or "START:STOP[:STEP]" from it.
-        tx_rotation, rx_rotation: for DeepMIMO, degrees about x, y and z, as its generator has them.
+    The page on files in the manual says what each means.
     """
 
     positions: Any = None
@@ -49,25 +43,33 @@ class Reading:
     tx: Any = None
     rx: Any = None
     bs_position: Any = None
-    carrier_hz: float | None = None
-    subcarrier_spacing_hz: float | None = None
+    carrier_hz: int | float | None = None
+    subcarrier_spacing_hz: int | float | None = None
     drop_invalid: bool = False
     bs: int | None = None
     subcarriers: int | str | None = None
     tx_rotation: Any = None
     rx_rotation: Any = None
+    parts: str | None = None
+    position_order: str | None = None
+    panel_order: str | None = None
+    subcarrier_order: str | None = None
 
     def __post_init__(self) -> None:
-        if self.domain is not None:
-            check_choice("--domain", self.domain, DOMAINS)
-        if self.position_units is not None:
-            check_choice("--position-units", self.position_units, POSITION_UNITS)
-        spacing = as_vector(self.subcarrier_spacing_hz, "--subcarrier-spacing-hz", 1)
-        if spacing is not None and spacing[0] <= 0:
-            raise InputError("--subcarrier-spacing-hz must be above zero, such as 120e3.")
+        for name, choices in _CHOICES.items():
+            if getattr(self, name) is not None:
+                check_choice(f"--{name.replace('_', '-')}", getattr(self, name), choices)
+        for name, least, example in (
+            ("carrier", 1e6, "28e9"),
+            ("subcarrier_spacing", 1e3, "120e3"),
+        ):
+            option = f"--{name.replace('_', '-')}-hz"
+            hertz = as_vector(getattr(self, f"{name}_hz"), option, 1)
+            if hertz is not None and hertz[0] < least:
+                raise InputError(f"{option} is {hertz[0]:g}. Give hertz, such as {example}.")
 
     @classmethod
-    def from_keywords(cls, options: Mapping[str, Any]) -> "Reading":
+    def from_keywords(cls, options: Mapping[str, Any]) -> "ReadingOptions":
         known = [option.name for option in fields(cls)]
         for name in options:
             if name not in known:
@@ -82,8 +84,11 @@ class Reading:
             if getattr(self, name) is not None:
                 raise InputError(f"--{name.replace('_', '-')} {reason}. Leave it out.")
 
-    def offsets_hz(self, subcarriers: int | str) -> Float[np.ndarray, " subcarriers"]:
-        """Offsets from the carrier of a number of subcarriers about it, or of a range from it."""
+    def path_offsets_hz(self) -> Float[np.ndarray, " subcarriers"] | None:
+        """Where to sum paths: about the carrier, or over a range from it. None for at it."""
+        if (subcarriers := self.subcarriers) is None:
+            self.refuse(("subcarrier_spacing_hz",), "needs --subcarriers N for a file of paths")
+            return None
         try:
             bounds = [int(bound) for bound in str(subcarriers).split(":")]
             centred = (-(bounds[0] // 2), math.ceil(bounds[0] / 2))
@@ -98,18 +103,4 @@ class Reading:
             )
         if self.subcarrier_spacing_hz is None and any(indices):
             raise InputError("--subcarriers needs --subcarrier-spacing-hz, such as 120e3.")
-        return np.array(indices) * float(self.subcarrier_spacing_hz or 0)
-
-
-@dataclass(eq=False)
-class Contents:
-    """What a file holds, in the standard order of axes but not yet checked."""
-
-    channels: np.ndarray
-    positions: Positions | None
-    # Other keywords of ChannelSet, as the file has them.
-    fields: dict[str, Any] = field(default_factory=dict)
-    # How the file was read, as sentences for the user.
-    notes: list[str] = field(default_factory=list)
-    # Whether the file has our own names and axes, so that nothing was inferred.
-    is_standard: bool = False
+        return np.array(indices) * float(self.subcarrier_spacing_hz or 0) if any(indices) else None

@@ -10,16 +10,17 @@ from jaxtyping import Float, Int
 
 from chanforge.dataset import coordinates
 from chanforge.dataset.channel_set import ChannelSet
+from chanforge.dataset.files import is_table, load
 from chanforge.dataset.validation import as_positions, as_route, as_vector, numeric, rows_by_route
 from chanforge.errors import InputError
-from chanforge.formats.naming import has_word, listing
+from chanforge.formats.naming import listing
 from chanforge.formats.positions import COLUMNS, Positions, table_positions
 from chanforge.formats.tables import Table, read_table
+from chanforge.formats.units import SECONDS, unit_in
 from chanforge.storage.inputs import naming
 
 MAX_SPEED_M_PER_S = 200
 _ROUTE, _TIME = "route|track|trajectory", "time|timestamp|t"
-_SECONDS = {"ms": 1e-3, "us|µs|μs": 1e-6, "ns": 1e-9, "min|minutes": 60.0, "h|hours": 3600.0}
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,8 +50,9 @@ def read_routes(
             Without a column `route`, all rows are one route. Named routes count from 0.
         description, units: as for `load_positions`.
     """
-    from chanforge.dataset.files import is_table, load
-
+    # A route may be millimetres long, and so is never doubted as degrees beside a site in metres.
+    if units is None and description is not None and not description.get("projection_epsg"):
+        units = "metres"
     if isinstance(routes, str | os.PathLike):
         if is_table(routes):
             return _from_table(read_table(routes, [*COLUMNS.values(), _TIME]), description, units)
@@ -64,7 +66,7 @@ def read_routes(
         places, route, time_s, units = routes.positions, routes.route, routes.time_s, "metres"
     else:
         places, route, time_s = _from_columns(routes)
-    metres = coordinates.in_frame(Positions(places, units, "the routes"), None, description)
+    metres = coordinates.in_frame(Positions(places, None, "the routes"), units, description)
     return check_routes(metres, route, time_s)
 
 
@@ -121,7 +123,7 @@ def _from_table(
     except (ValueError, InputError):
         counted = {name: number for number, name in enumerate(dict.fromkeys(names))}
         numbers = np.array([counted[name] for name in names])
-    scale = next((s for unit, s in _SECONDS.items() if has_word(table.name(time), unit)), 1)
+    scale = unit_in(table.name(time), SECONDS) or 1
     times = table.complete([time], "the time")[:, 0] * scale
     positions = table_positions(table)
     with naming(table.path):

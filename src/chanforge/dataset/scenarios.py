@@ -1,69 +1,74 @@
-"""Channels out of files that hold paths: DeepMIMO folders and quadriga-lib's HDF5."""
+"""Channels out of a DeepMIMO scenario, for the arrays and the band that the user asks for."""
 
+import math
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from chanforge.dataset.reading import Contents, Reading
+from chanforge.dataset.reading import ReadingOptions
 from chanforge.dataset.validation import parse_array_shape, parse_triple
-from chanforge.errors import InputError
+from chanforge.formats.contents import Contents
+from chanforge.formats.copying import slabs
 from chanforge.formats.deepmimo import read_scenario
 from chanforge.formats.limits import check_channel_shape
 from chanforge.formats.positions import Positions
-from chanforge.formats.rays import Mount, Scenario
-from chanforge.radio.arrays import AntennaArray, array_axes
+from chanforge.radio.arrays import SPEED_OF_LIGHT, array_axes
+from chanforge.radio.ports import PortTable
+from chanforge.radio.render import render
+from chanforge.radio.rig import Antennas, Rig
 
-_ARRAY_OPTIONS = ("axes", "channels_name", "domain")
-
-
-def read_deepmimo(folder: Path, options: Reading) -> Contents:
-    options.refuse(_ARRAY_OPTIONS, "doesn't apply to a DeepMIMO scenario")
-    # DeepMIMO v4's own defaults.
-    rx = parse_array_shape(options.rx, "rx") or (1,)
-    tx = parse_array_shape(options.tx, "tx") or (8,)
-    check_channel_shape((1, int(np.prod(rx, dtype=object)), int(np.prod(tx, dtype=object))))
-    mounts = _mount(rx, options.rx_rotation, "rx"), _mount(tx, options.tx_rotation, "tx")
-    offsets = _offsets(options)
-    contents = _contents(read_scenario(folder, options.bs, *mounts, offsets), offsets)
-    contents.fields |= {"rx_shape": rx, "tx_shape": tx}
-    rx_text, tx_text = ("x".join(map(str, shape)) for shape in (rx, tx))
-    contents.notes.append(f"half-wavelength arrays of --tx {tx_text} and --rx {rx_text}")
-    return contents
+_BLOCK_USERS = 1024
 
 
-def read_quadriga_lib(path: Path, options: Reading) -> Contents:
-    from chanforge.formats.quadriga import read_quadriga
+def read_deepmimo(folder: Path, options: ReadingOptions) -> Contents:
+    options.refuse(("panel_order",), "doesn't apply to a DeepMIMO scenario")
+    scenario = read_scenario(folder, options.bs)
+    offsets, stored = options.path_offsets_hz(), scenario.params.get("subcarrier_offsets_hz")
+    offsets = np.array(stored, float) if stored and options.subcarriers is None else offsets
+    # Spacings are in wavelengths, so an unknown carrier changes nothing.
+    carrier_hz = scenario.carrier_hz or SPEED_OF_LIGHT
+    arrays = scenario.params.get("channel_parameters", {})
+    # Failing those, DeepMIMO v4's own defaults.
+    rx, user = _array(arrays.get("ue_antenna", {}), 1, "rx", options, carrier_hz)
+    tx, station = _array(arrays.get("bs_antenna", {}), 8, "tx", options, carrier_hz)
+    rig, has_path = Rig(station, user, carrier_hz, offsets), ~np.isnan(scenario.rays[2]).all(1)
 
-    options.refuse((*_ARRAY_OPTIONS, "tx_rotation", "rx_rotation"), "doesn't apply to this file")
-    offsets = _offsets(options)
-    return _contents(read_quadriga(path, options.bs, offsets), offsets)
+    def read(rows: np.ndarray) -> np.ndarray:
+        channels = np.zeros((len(rows), *rig.channel_shape), np.complex64)
+        covered = np.flatnonzero(has_path[rows])
+        for block in slabs(len(covered), min(_BLOCK_USERS, 1 + 2**22 // channels[0].size)):
+            paths = scenario.paths(rows[covered[block]])
+            channels[covered[block]] = render(paths, rig, squint=False)
+        return channels
 
-
-def _offsets(options: Reading) -> np.ndarray:
-    if options.subcarriers is None and options.subcarrier_spacing_hz is not None:
-        raise InputError("--subcarrier-spacing-hz needs --subcarriers N for a file of paths.")
-    return options.offsets_hz(1 if options.subcarriers is None else options.subcarriers)
-
-
-def _mount(shape: tuple[int, ...], rotation: Any, side: str) -> Mount:
-    degrees = parse_triple(rotation, f"--{side}-rotation", "0,10,-135")
-    roll, tilt, bearing = np.deg2rad([0, 0, 0] if degrees is None else degrees).tolist()
-    return Mount(AntennaArray.uniform(shape), array_axes(bearing, tilt, roll))
-
-
-def _contents(scenario: Scenario, offsets: np.ndarray) -> Contents:
-    wideband = bool(offsets.any())
-    fields = {
-        "bs_position": scenario.bs_position,
+    place = scenario.bs_position.ravel()[:3]
+    fields = {name: scenario.extras.get(name) for name in ("route", "time_s")} | {
+        "rx_shape": rx,
+        "tx_shape": tx,
+        "bs_side": "tx",
+        "bs_position": None if np.isnan(place).any() else place,
         "carrier_hz": scenario.carrier_hz,
-        "subcarrier_offsets_hz": offsets if wideband else None,
+        "subcarrier_offsets_hz": offsets,
     }
-    places = scenario.positions
-    where = f"{len(offsets):,} subcarriers" if wideband else "the carrier"
-    return Contents(
-        scenario.channels if wideband else scenario.channels[..., 0],
-        None if places is None else Positions(places, "metres", "the scenario"),
-        fields,
-        [scenario.origin, f"all paths summed at {where}"],
+    where = "the carrier" if offsets is None else f"{len(offsets):,} subcarriers"
+    rx_text, tx_text = ("x".join(map(str, shape)) for shape in (rx, tx))
+    notes = [scenario.origin, f"all paths summed at {where} for --tx {tx_text} and --rx {rx_text}"]
+    positions = Positions(scenario.positions.astype(float), "metres", "the scenario")
+    shape = (len(has_path), *rig.channel_shape)
+    return Contents(shape, read, positions, fields, notes, has_path=has_path)
+
+
+def _array(
+    stored: dict[str, Any], default: int, side: str, options: ReadingOptions, carrier_hz: float
+) -> tuple[tuple[int, ...], Antennas]:
+    columns, rows = stored.get("shape", (default, 1))
+    shape = parse_array_shape(getattr(options, side), side) or (rows, columns)[rows == 1 :]
+    check_channel_shape((1, math.prod(shape)))
+    degrees = parse_triple(getattr(options, f"{side}_rotation"), f"--{side}-rotation", "0,10,-135")
+    degrees = np.array(stored.get("rotation", [0, 0, 0])) if degrees is None else degrees
+    # Not centred: DeepMIMO's phases refer to the first element.
+    ports = PortTable.uniform(shape, stored.get("spacing", 0.5) * SPEED_OF_LIGHT / carrier_hz)
+    return shape, Antennas(
+        ports.coordinates, ports.slants, array_axes(*np.radians(degrees)[::-1].tolist())
     )

@@ -1,12 +1,15 @@
 """A small training set and a disjoint test set out of one set."""
 
 import logging
+import os
+from typing import Any
 
 import numpy as np
 from jaxtyping import Bool
 
-from chanforge.checks import check_choice
+from chanforge.checks import check_choice, checked_seed
 from chanforge.dataset.channel_set import ChannelSet
+from chanforge.dataset.files import as_channel_set, opened
 from chanforge.errors import InputError
 from chanforge.storage.inputs import naming
 
@@ -17,7 +20,7 @@ _BLOCKS_ACROSS = 8
 
 
 def split(
-    data: ChannelSet,
+    data: Any,
     count: int = 100,
     test_count: int | None = None,
     *,
@@ -25,11 +28,15 @@ def split(
     block_size: float | None = None,
     radius: float | None = None,
     with_path: bool = False,
-    seed: int = 0,
+    seed: int | None = 0,
+    **options: Any,
 ) -> tuple[ChannelSet, ChannelSet]:
     """A training set and a test set, each in random order, that share no user and no position.
 
+    A route goes to one of them whole, so each count is rounded up to the end of a route.
+
     Args:
+        data: a `ChannelSet`, a list of them, or a file, of which only the users taken are read.
         count: users to train on.
         test_count: users to test on. Default: all that may be.
         by: "random"; "blocks" to train in some squares of the map and test in the others; or
@@ -37,35 +44,69 @@ def split(
         block_size: the side of a square in metres. Default: an eighth of the site.
         radius: metres along the ground. Default: the users' median distance.
         with_path: draw only users that have a path.
+        options: those of `load`, for a file.
     """
-    rng = np.random.default_rng(seed)
-    with naming(data.source):
-        _check_options(count, test_count, by, block_size, radius)
-        rows = rng.permutation(np.flatnonzero(data.has_path) if with_path else len(data))
+    _check_options(count, test_count, by, block_size, radius)
+    count, test_count = int(count), test_count and int(test_count)
+    rng = np.random.default_rng(checked_seed(seed))
+
+    def choose(users: ChannelSet, usable: np.ndarray) -> list[np.ndarray]:
+        routes = users.route_rows()
+        if len(routes) == 1:
+            logger.warning(f"{users.source} is a single route, so it is split by snapshots.")
+        if len(routes) < 2:
+            rows = rng.permutation(np.flatnonzero(usable))
+            group = np.arange(len(rows))
+        else:
+            routes = [routes[k] for k in rng.permutation(len(routes)) if usable[routes[k]].any()]
+            rows = np.concatenate([np.zeros(0, int), *routes])
+            group = np.repeat(np.arange(len(routes)), [len(route) for route in routes])
         if count >= len(rows):
             raise InputError(
                 f"there are {len(rows):,} users{' with a path' * with_path}, so --count {count} "
                 "leaves none to test on. Lower it."
             )
         if by == "random":
-            trains = np.arange(len(rows)) < count
+            trains = group <= group[count - 1]
         elif by == "blocks":
-            trains = _in_training_blocks(data.require_positions()[rows, :2], count, block_size, rng)
+            trains = _in_training_blocks(
+                users.require_positions()[rows, :2], count, block_size, rng
+            )
         else:
-            trains = _within_radius(data, rows, radius)
-        train = _first(rows[trains], count, "training", "--count")
-        test = _first(_elsewhere(data, rows[~trains], train), test_count, "test", "--test-count")
+            trains = _within_radius(users, rows, radius)
+        # A route goes where it starts.
+        trains = trains[np.searchsorted(group, group)]
+        train = _first(rows[trains], group[trains], count, "training", "--count")
+        repeats = np.isin(group, group[~trains & _shares_position(users, rows, train)])
+        if repeats.any():
+            logger.info(
+                f"Left out {repeats.sum():,} test users at the position of a training user."
+            )
+        tests = ~trains & ~repeats
+        return [train, _first(rows[tests], group[tests], test_count, "test", "--test-count")]
+
+    if isinstance(data, str | os.PathLike):
+        with opened(data, **options) as source:
+            source.log_reading()
+            train, test = choose(source.outline(), source.usable(with_path))
+            both = source.take(np.concatenate([train, test]))
+        return both[: len(train)], both[len(train) :]
+    if options:
+        raise InputError(f"{', '.join(options)}: these options apply only to a file.")
+    data = as_channel_set(data)
+    with naming(data.source):
+        train, test = choose(data, data.has_path if with_path else np.ones(len(data), bool))
     return data[train], data[test]
 
 
 def _check_options(
-    count: int, test_count: int | None, by: str, block_size: float | None, radius: float | None
+    count: Any, test_count: Any, by: str, block_size: float | None, radius: float | None
 ) -> None:
     check_choice("way to split", by, METHODS)
     sizes = {"count": count, "test-count": test_count, "block-size": block_size, "radius": radius}
     for name, size in sizes.items():
-        if size is not None and not 0 < size < np.inf:
-            raise InputError(f"--{name} is {size}. Give a number above zero.")
+        if size is not None and not (0 < size < np.inf and ("count" not in name or size % 1 == 0)):
+            raise InputError(f"--{name} is {size}. Give a number above zero, whole for a count.")
     for name, method in (("block-size", "blocks"), ("radius", "distance")):
         if sizes[name] is not None and by != method:
             raise InputError(f"--{name} applies to --by {method}. Add that, or leave it out.")
@@ -97,24 +138,23 @@ def _within_radius(
     return distances <= radius
 
 
-def _elsewhere(data: ChannelSet, rows: np.ndarray, train: np.ndarray) -> np.ndarray:
-    """`rows` without repeats of a training position, which would flatter a test."""
+def _shares_position(data: ChannelSet, rows: np.ndarray, train: np.ndarray) -> np.ndarray:
+    """Which of `rows` repeat a training position, which would flatter a test."""
     if data.positions is None:
-        return rows
+        return np.zeros(len(rows), bool)
     places = np.ascontiguousarray(data.positions + 0.0).view("V24").ravel()
-    repeats = np.isin(places[rows], places[train])
-    if repeats.any():
-        logger.info(f"Left out {repeats.sum():,} test users at the position of a training user.")
-    return rows[~repeats]
+    return np.isin(places[rows], places[train])
 
 
-def _first(rows: np.ndarray, count: int | None, side: str, option: str) -> np.ndarray:
+def _first(
+    rows: np.ndarray, group: np.ndarray, count: int | None, side: str, option: str
+) -> np.ndarray:
     if len(rows) < (count or 1):
         raise InputError(
             f"only {len(rows):,} users are left for the {side} set. Lower {option}, or change how "
             "the site is divided with --by, --block-size or --radius."
         )
-    return rows[:count]
+    return rows if count is None else rows[group <= group[count - 1]]
 
 
 def measured_rows(channel_set: ChannelSet) -> ChannelSet:

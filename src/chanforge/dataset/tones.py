@@ -39,5 +39,5 @@ def dead_tones(
     share = np.mean(power / np.maximum(power.max(1, keepdims=True), 1e-300), axis=0)
     empty = (share <= _FAINT * share.max()) & ~constant
     if (varying & ~empty).any():
-        return empty, constant
+        return np.asarray(empty), constant
     return ~sizes.any((0, 1)), np.zeros(tones, bool)

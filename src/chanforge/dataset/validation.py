@@ -121,6 +121,14 @@ def as_array_shape(shape: Any, side: str, antennas: int) -> tuple[int, ...]:
     return sizes
 
 
+def columns_fastest(channels: np.ndarray, *shapes: tuple[int, ...]) -> np.ndarray:
+    """Renumber the antennas of the rx and tx panels, from counting down each column first."""
+    if all(len(shape) < 2 for shape in shapes):
+        return channels
+    rx, tx = (np.arange(math.prod(shape)).reshape(shape, order="F").ravel() for shape in shapes)
+    return np.ascontiguousarray(channels[:, rx[:, None], tx])
+
+
 def as_vector(values: Any, name: str, length: int) -> Float[np.ndarray, " length"] | None:
     if values is None:
         return None

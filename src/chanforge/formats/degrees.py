@@ -11,13 +11,16 @@ from chanforge.errors import InputError
 _WGS84 = 4326
 # In degrees, a site is a speck far from the origin. In metres, even a table-top testbed isn't.
 _SPECK = 0.02
-_SITE_DEGREES, _DRIVE_DEGREES = 1, 2
+_DRIVE_DEGREES = 2
 
 
-def looks_like_degrees(positions: Float[np.ndarray, "users columns"]) -> bool:
-    """Whether the first two columns are likelier latitude and longitude than metres."""
+def looks_like_degrees(positions: Float[np.ndarray, "users columns"], widest: float = 0.02) -> bool:
+    """Whether the first two columns are likelier latitude and longitude than metres.
+
+    Where metres are expected, only a site that would then be under 2 cm wide is doubted.
+    """
     spread, distance = _extent(positions)
-    return 0 < spread < min(_SPECK * distance, _SITE_DEGREES)
+    return 0 < spread < min(_SPECK * distance, widest)
 
 
 def could_be_degrees(positions: Float[np.ndarray, "users columns"]) -> bool:

@@ -1,29 +1,26 @@
-"""HDF5, and the MATLAB 7.3 files that are built on it.
+"""HDF5, and the MATLAB 7.3 files that are built on it."""
 
-h5py can crash when a disk fills under it. So it only lays a new file out, in memory, and the values
-are written to their places here.
-"""
-
-import io
+import os
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import h5py
 import numpy as np
 
-from chanforge.formats.blocks import Arrays, Blocks, ColumnMajor, RowMajor, pieces
-from chanforge.formats.copying import RUN_VALUES, SLAB_BYTES, copy, number_type, slabs
+from chanforge.formats.blocks import Arrays, Blocks, placed
+from chanforge.formats.copying import slabs
 from chanforge.formats.limits import check_claim
-from chanforge.formats.matlab import NOT_AN_ARRAY, file_header
-from chanforge.formats.variables import Variable, in_memory, unreadable
+from chanforge.formats.matlab import NOT_AN_ARRAY, unpacked
+from chanforge.formats.variables import Rows, Variable, in_memory, number_type, unreadable
 
+_MATLAB_HEADER = b"MATLAB 7.3 MAT-file, HDF5 schema 1.00 .".ljust(116) + bytes(8) + b"\x00\x02IM"
 _MATLAB_CLASSES = {"float32": "single", "float64": "double", "bool": "logical"}
-# HDF5 reads at full speed in slabs this large.
-_SLAB_BYTES = 4 * SLAB_BYTES
+_CHUNK_BYTES = 2**19
+# HDF5's time to select rows grows faster than their number.
+_SELECTED_ROWS = 256
 
 
 @contextmanager
@@ -32,94 +29,76 @@ def open_hdf5(path: Path) -> Iterator[list[Variable]]:
         datasets: dict[str, h5py.Dataset] = {}
         # Unlike indexing, a visit follows no link into another file.
         file.visititems(lambda n, i: datasets.update({n: i} if isinstance(i, h5py.Dataset) else {}))
-        variables = [_variable(n, d) for n, d in datasets.items() if not n.startswith("#")]
+        variables = [v for n, d in datasets.items() if n[0] != "#" for v in _variables(n, d)]
         attributes = {name: np.asarray(value) for name, value in file.attrs.items()}
         yield variables + [in_memory(n, a) for n, a in attributes.items() if a.dtype.kind in "iuf"]
 
 
 def write_hdf5(path: Path, arrays: Arrays, blocks: Blocks = ()) -> None:
-    with path.open("wb") as file:
-        offsets = _write_outline(file, arrays, for_matlab=False)
-        places = {name: RowMajor(file, offset) for name, offset in offsets.items()}
-        for name, values in pieces(arrays, blocks):
-            places[name].append(values)
+    with _created(path, arrays) as file:
+        datasets = {name: file.create_dataset(name, a.shape, a.dtype) for name, a in arrays.items()}
+        for name, rows, values in placed(arrays, blocks):
+            datasets[name][rows] = values
 
 
 def write_mat73(path: Path, arrays: Arrays, blocks: Blocks = ()) -> None:
     """Write arrays of two or more axes as MATLAB does: axes reversed, complex as two fields."""
-    with path.open("wb") as file:
-        file.write(file_header("MATLAB 7.3 MAT-file, HDF5 schema 1.00 .", 2))
-        offsets = _write_outline(file, arrays, for_matlab=True)
-        places = {name: ColumnMajor(file, arrays[name], at) for name, at in offsets.items()}
-        for name, values in pieces(arrays, blocks):
-            places[name].append(values)
+    with _created(path, arrays, userblock_size=512) as file:
+        datasets = {name: _for_matlab(file, name, array) for name, array in arrays.items()}
+        for name, rows, values in placed(arrays, blocks):
+            stored = np.ascontiguousarray(values.T, arrays[name].dtype)
+            datasets[name][..., rows] = stored.view(datasets[name].dtype)
+    with path.open("r+b") as stream:
+        stream.write(_MATLAB_HEADER)
 
 
-class _Outline(io.RawIOBase):
-    """A file that notes what is written where, and takes no memory for the gaps."""
-
-    def __init__(self) -> None:
-        self.writes: list[tuple[int, bytes]] = []
-        self.offsets: dict[str, int] = {}
-        self.position = self.size = 0
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self.position = offset + (0, self.position, self.size)[whence]
-        return self.position
-
-    def write(self, data: Any) -> int:
-        self.writes.append((self.position, bytes(data)))
-        self.size = max(self.size, self.seek(len(data), io.SEEK_CUR))
-        return len(data)
-
-    def truncate(self, size: Any = None) -> int:
-        self.size = size
-        return self.size
+@contextmanager
+def _created(path: Path, arrays: Arrays, **settings: Any) -> Iterator[h5py.File]:
+    """A new file with its room taken first: a dataset that meets a full disk crashes HDF5."""
+    # Spare room for indices and last chunks, which HDF5 gives back when it closes the file.
+    size = sum(a.nbytes * 1.001 + min(a.nbytes, 2 * _CHUNK_BYTES) + 2**13 for a in arrays.values())
+    with path.open("w+b") as stream, h5py.File(stream, "w", **settings) as file:
+        if hasattr(os, "posix_fallocate"):
+            os.posix_fallocate(stream.fileno(), 0, int(size))
+        else:
+            stream.truncate(int(size))
+        yield file
 
 
-def _write_outline(file: BinaryIO, arrays: Arrays, for_matlab: bool) -> dict[str, int]:
-    """Write all but the values, and return the offset at which each array's go."""
-    # In a thread, where Ctrl-C can't be raised inside HDF5's calls to the outline.
-    with ThreadPoolExecutor(1) as thread:
-        outline = thread.submit(_lay_out, arrays, for_matlab).result()
-    for offset, data in outline.writes:
-        file.seek(offset)
-        file.write(data)
-    file.truncate(outline.size)
-    return outline.offsets
+def _for_matlab(file: h5py.File, name: str, array: Any) -> h5py.Dataset:
+    part = np.empty(0, array.dtype).real.dtype
+    stored = {"c": [("real", part), ("imag", part)], "b": np.uint8}.get(array.dtype.kind, part)
+    # Whole rows in each chunk, or every block would be scattered over the file.
+    rows = min(array.shape[0], 1 + _CHUNK_BYTES * array.shape[0] // max(1, array.nbytes))
+    chunks = (*array.shape[:0:-1], rows) if array.nbytes else None
+    dataset = file.create_dataset(name, array.shape[::-1], stored, chunks=chunks)
+    dataset.attrs["MATLAB_class"] = np.bytes_(_MATLAB_CLASSES[part.name])
+    if array.dtype == bool:
+        dataset.attrs["MATLAB_int_decode"] = np.int32(1)
+    return dataset
 
 
-def _lay_out(arrays: Arrays, for_matlab: bool) -> _Outline:
-    outline = _Outline()
-    with h5py.File(outline, "w", userblock_size=512 if for_matlab else None) as file:
-        for name, array in arrays.items():
-            if for_matlab:
-                part = np.empty(0, array.dtype).real.dtype
-                pair = np.dtype([("real", part), ("imag", part)])
-                stored = {"c": pair, "b": np.dtype(np.uint8)}.get(array.dtype.kind, part)
-                dataset = _reserve(file, name, array.shape[::-1], stored)
-                dataset.attrs["MATLAB_class"] = np.bytes_(_MATLAB_CLASSES[part.name])
-                if array.dtype == bool:
-                    dataset.attrs["MATLAB_int_decode"] = np.int32(1)
-            else:
-                dataset = _reserve(file, name, array.shape, array.dtype)
-            if array.nbytes:
-                outline.offsets[name] = dataset.id.get_offset()
-    return outline
+def _variables(name: str, dataset: h5py.Dataset) -> list[Variable]:
+    if h5py.check_ref_dtype(dataset.dtype):
+        return unpacked(name, _tree(dataset))
+    return [_variable(name, dataset)]
 
 
-def _reserve(file: h5py.File, name: str, shape: tuple[int, ...], dtype: np.dtype) -> h5py.Dataset:
-    """A contiguous dataset that has its place in the file, with nothing written there."""
-    creation = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
-    creation.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
-    creation.set_fill_time(h5py.h5d.FILL_TIME_NEVER)
-    # h5py ignores those settings for a scalar, which gets its place from a first value.
-    return file.create_dataset(name, shape, dtype, None if shape else 0, dcpl=creation)
+def _tree(item: h5py.Group | h5py.Dataset) -> Any:
+    """A MATLAB cell or struct, in the form that `unpacked` takes."""
+    if isinstance(item, h5py.Group):
+        own = (f for f in item if isinstance(item.get(f, getlink=True), h5py.HardLink))
+        return {field: _tree(item[field]) for field in own}
+    if h5py.check_ref_dtype(item.dtype):
+        is_list = item.size == max(item.shape, default=0)
+        return [_tree(item.file[link]) for link in item[()].flat] if is_list else None
+    variable = _variable("", item)
+    return None if variable.problem else variable.read()
 
 
 def _variable(name: str, dataset: h5py.Dataset) -> Variable:
     matlab_class = dataset.attrs.get("MATLAB_class")
-    octave = "OCTAVE_NEW_FORMAT" in dataset.parent.attrs
+    octave = name.endswith("/value") and "OCTAVE_NEW_FORMAT" in dataset.parent.attrs
     name = name.removesuffix("/value") if octave else name
     dtype = number_type(dataset.dtype)
     if dataset.external or dataset.is_virtual:
@@ -129,30 +108,18 @@ def _variable(name: str, dataset: h5py.Dataset) -> Variable:
     if dataset.shape is None or dataset.attrs.get("MATLAB_empty"):
         return in_memory(name, np.zeros((0, 0)))
     if matlab_class is None and not octave:
-        return Variable(name, dataset.shape, dtype, partial(_fill, dataset))
-    return Variable(name, dataset.shape[::-1], dtype, lambda t: _fill(dataset, t.T), trimmed=True)
+        return Variable(name, dataset.shape, dtype, partial(_take, dataset))
+
+    def reversed_take(rows: Rows, axis: int) -> np.ndarray:
+        return _take(dataset, rows, dataset.ndim - 1 - axis).T
+
+    return Variable(name, dataset.shape[::-1], dtype, reversed_take, trimmed=True)
 
 
-def _fill(dataset: h5py.Dataset, target: np.ndarray) -> None:
+def _take(dataset: h5py.Dataset, rows: Rows, axis: int) -> np.ndarray:
     if not dataset.id.get_storage_size():
         check_claim(dataset.name, dataset.nbytes, 0)
-    if target.flags.c_contiguous and target.dtype == dataset.dtype:
-        dataset.read_direct(target)
-        return
-    if dataset.nbytes <= _SLAB_BYTES:
-        copy(target, np.asarray(dataset[()]))
-        return
-    # Cut across the target's slowest axis, and between chunks so that each is unpacked once.
-    chunks = dataset.chunks or (1,) * target.ndim
-    axis = max(range(target.ndim), key=lambda a: (chunks[a] < target.shape[a], target.strides[a]))
-    length, chunk = target.shape[axis], chunks[axis]
-    step = max(_SLAB_BYTES * length // dataset.nbytes, min(RUN_VALUES, length // 2) if axis else 1)
-    # An odd multiple, since strides that are powers of two all fall in one set of the cache.
-    step = chunk * (step // chunk | 1)
-    # One buffer for all slabs: fresh memory costs as much as the reading.
-    buffer = np.empty(dataset.size // length * min(step, length), dataset.dtype)
-    for rows in slabs(length, step):
-        index = (slice(None),) * axis + (rows,)
-        slab = buffer[: target[index].size].reshape(target[index].shape)
-        dataset.read_direct(slab, index)
-        copy(target[index], slab)
+    if rows is None:
+        return np.asarray(dataset[()])
+    runs = (rows[run] for run in slabs(len(rows), _SELECTED_ROWS))
+    return np.concatenate([dataset[(slice(None),) * axis + (run,)] for run in runs], axis)

@@ -11,8 +11,8 @@ MAX_SUBCARRIERS = 65_536
 MAX_BYTES = 2**39
 
 
-def check_channel_shape(shape: tuple[int, ...]) -> None:
-    """Refuse a set of shape (users, rx, tx[, subcarriers]) that is too large to hold."""
+def check_channel_shape(shape: tuple[int, ...], users: int | None = None) -> None:
+    """Refuse a set (users, rx, tx[, subcarriers]) of which `users`, or all, can't be held."""
     names = ("users", "receive antennas", "transmit antennas", "subcarriers")
     limits = (MAX_USERS, MAX_ANTENNAS, MAX_ANTENNAS, MAX_SUBCARRIERS)
     for length, name, limit in zip(shape, names, limits, strict=False):
@@ -21,6 +21,7 @@ def check_channel_shape(shape: tuple[int, ...]) -> None:
                 f"channels of shape {shape} have {length:,} {name}, and the limit is {limit:,}. "
                 "If the axes are in another order, name them with --axes; else use a part."
             )
+    shape = shape if users is None else (users, *shape[1:])
     check_memory(f"channels of shape {shape}", 8 * math.prod(shape))
 
 

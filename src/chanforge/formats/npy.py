@@ -13,10 +13,9 @@ from typing import Any
 import numpy as np
 
 from chanforge.errors import InputError
-from chanforge.formats.blocks import Arrays, Blocks, pieces, raw_bytes
-from chanforge.formats.copying import fill_from_stream, number_type
+from chanforge.formats.blocks import Arrays, Blocks, placed
 from chanforge.formats.limits import check_claim
-from chanforge.formats.variables import Variable, unreadable
+from chanforge.formats.variables import Rows, Variable, number_type, unreadable
 
 _SPOOL_BYTES = 2**24
 PICKLED = (
@@ -57,8 +56,10 @@ def write_npz(path: Path, arrays: Arrays, blocks: Blocks = ()) -> None:
             if name != largest
         }
         with _new_member(archive, largest, arrays) as member:
-            for name, values in pieces(arrays, blocks):
-                waiting.get(name, member).write(raw_bytes(values))
+            for name, _, values in placed(arrays, blocks):
+                waiting.get(name, member).write(
+                    np.ravel(values.astype(arrays[name].dtype, copy=False)).view(np.uint8).data
+                )
         for name, spool in waiting.items():
             spool.seek(0)
             with _new_member(archive, name, arrays) as member:
@@ -87,10 +88,16 @@ def _variable(name: str, open_stream: Callable[[], Any], size: int) -> Variable:
         return unreadable(name, "text or records. Save the numbers as a plain array")
     check_claim(f"{name} {shape}", math.prod(shape) * stored.itemsize, size - start)
 
-    def fill(target: np.ndarray) -> None:
+    def take(rows: Rows, axis: int) -> np.ndarray:
         with open_stream() as stream:
-            # Read, not skipped: a seek would switch off the archive's checksum.
-            stream.read(start)
-            fill_from_stream(target.T if fortran_order else target, stream, stored)
+            if rows is None:
+                return np.lib.format.read_array(stream)
+            layout, axis = (shape[::-1], len(shape) - 1 - axis) if fortran_order else (shape, axis)
+            length, slabs = math.prod(layout[1:]) * stored.itemsize, []
+            for index in range(layout[0]) if axis else rows.tolist():
+                stream.seek(start + index * length)
+                slab = np.frombuffer(stream.read(length), stored).reshape(layout[1:])
+                slabs.append(slab.take(rows, axis - 1) if axis else slab)
+            return np.stack(slabs).T if fortran_order else np.stack(slabs)
 
-    return Variable(name, shape, dtype, fill)
+    return Variable(name, shape, dtype, take)

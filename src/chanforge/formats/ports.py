@@ -10,7 +10,6 @@ from chanforge.errors import InputError
 from chanforge.formats.cells import is_number, plain
 from chanforge.formats.naming import has_word
 from chanforge.formats.tables import Table, read_table
-from chanforge.formats.units import metres_in
 from chanforge.radio.arrays import unit_vectors
 from chanforge.radio.ports import PortTable
 from chanforge.storage.atomic import PathLike
@@ -125,9 +124,8 @@ def _scales(
     names = [table.name(column) for column in columns]
     if any(has_word(name, "wavelengths?|lambdas?|λ|wl") for name in names):
         return [1.0], "wavelengths"
-    scales = [metres_in(name) for name in names]
-    first = next(filter(None, scales), None)
-    return [scale or first or 1.0 for scale in scales], "metres" if first else None
+    scales = table.metres(columns)
+    return [scale or 1.0 for scale in scales], "metres" if scales[0] else None
 
 
 def _facings(table: Table) -> Float[np.ndarray, "ports 3"] | None:

@@ -1,8 +1,8 @@
 """Positions out of a table or out of a file's arrays."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
@@ -11,7 +11,7 @@ from jaxtyping import Float
 from chanforge.errors import InputError
 from chanforge.formats.naming import has_word, listing, named, words
 from chanforge.formats.tables import Table, read_table
-from chanforge.formats.units import metres_in
+from chanforge.formats.units import unit_in
 from chanforge.formats.variables import Variable
 from chanforge.storage.atomic import PathLike
 
@@ -24,6 +24,7 @@ COLUMNS = {
 }
 # In order of trust: "elevation" and "h" may be other things where a better name is present.
 _HEIGHTS = (COLUMNS["z"], "height|alt|altitude|up", "ele|elev|elevation|h")
+_NUMBERING = "index|idx|id|no?|nr|num|number|row|sample|point|user|ue|measurement"
 _OWN_NAMES = ("positions", "rx_positions")
 _PLACE = r"pos\w*|loc\w*|coord\w*|xyz?|latlon\w*|lonlat\w*"
 _STATION = "bs|gnb|enb|ap|base|station"
@@ -44,11 +45,24 @@ class Positions:
     units: str | None
     # Which columns or variables these are, for the user.
     origin: str
+    # Whether `units` only follows from our own names, so that an option may correct it.
+    assumed: bool = False
+    # Where a row of a table is, to begin a message.
+    at: Callable[[int], str] | None = None
+    # The rows in the order of a table's numbering column, where that differs from their own.
+    numbered: np.ndarray | None = None
 
 
 def from_table(path: PathLike, name: str | None = None) -> Positions:
     """The positions in a table, from the columns that `name` lists as "X,Y,Z" if it is given."""
-    return table_positions(read_table(path, COLUMNS.values()), name)
+    table = read_table(path, COLUMNS.values())
+    positions = table_positions(table, name)
+    if len(positions.values) != len(table):
+        return positions
+    places = table.matching("|".join([*COLUMNS.values(), *_HEIGHTS]))
+    unnamed = [0] if table.width > positions.values.shape[1] and not table.name(0) else []
+    order = table.order_by([c for c in table.matching(_NUMBERING) + unnamed if c not in places])
+    return replace(positions, at=table.at, numbered=order if (np.diff(order) < 0).any() else None)
 
 
 def table_positions(table: Table, name: str | None = None) -> Positions:
@@ -94,7 +108,12 @@ def from_variables(
         values = values if len(values) == users else values.T
     order = re.search(r"lat(itude)?lon|lon(g|gitude)?lat", "".join(words(origin)))
     units = order and ("latlon" if order[0].startswith("lat") else "lonlat")
-    return Positions(np.ascontiguousarray(values, np.float64), units or None, origin)
+    values = np.array(values, np.float64, order="C")
+    # In a variable's name, "in" is rarely inches.
+    scales = [unit_in(" ".join(set(words(variable.label)) - {"in"})) for variable in chosen]
+    if scales[0] and not units:
+        values, units = values * [scale or scales[0] for scale in scales], "metres"
+    return Positions(values, units or None, origin)
 
 
 def candidate_counts(variables: Sequence[Variable]) -> set[int]:
@@ -140,8 +159,7 @@ def _from_columns(table: Table, columns: list[int]) -> Positions:
     units = next(
         (u for u, first in orders.items() if has_word(names[0], first) and not planar), None
     )
-    for index, name in enumerate(names):
-        scale = metres_in(name)
+    for index, scale in enumerate(table.metres(columns)):
         if scale is not None and (units not in orders or index == 2):
             values[:, index] *= scale
             units = units or ("metres" if index < 2 else None)
@@ -161,7 +179,9 @@ def _from_bare_table(table: Table) -> Positions:
     columns = table.without_row_numbers(filled) if len(filled) > 2 else filled
     if len(columns) in (2, 3):
         after = "" if columns == filled else " after the row numbers"
-        return Positions(table.numbers(columns), None, f"{len(columns)} unnamed columns{after}")
+        values, scale = table.numbers(columns), table.metres(columns)[0]
+        units = "metres" if scale else None
+        return Positions(values * (scale or 1), units, f"{len(columns)} unnamed columns{after}")
     # Up to six columns could be three numbers that were split at their decimal commas.
     if len(table) in (2, 3) and len(columns) > 6:
         return Positions(table.numbers(columns).T, None, f"{len(table)} unnamed rows")

@@ -1,119 +1,157 @@
-"""The HDF5 files of quadriga-lib, in which each snapshot of each channel is one user."""
+"""QuaDRiGa's `mat_save` and quadriga-lib's HDF5, in which each snapshot of a link is one user."""
 
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from functools import partial
+from typing import Any
 
-import h5py
 import numpy as np
-from jaxtyping import Float
 
 from chanforge.errors import InputError
-from chanforge.formats.limits import check_channel_shape, check_memory
-from chanforge.formats.rays import Scenario, choose_station, sum_paths
-from chanforge.storage.inputs import reading
+from chanforge.formats.contents import Contents, choose_station, frequency_response
+from chanforge.formats.limits import check_memory
+from chanforge.formats.positions import Positions
+from chanforge.formats.variables import Variable
+
+_SAVED = re.compile(r"channel_(\d{5,})_(\w+)")
 
 
 @dataclass(frozen=True, eq=False)
-class _Snapshot:
-    group: str
-    rx_position: np.ndarray
-    tx_position: np.ndarray
+class _Link:
+    antennas: tuple[int, ...]
+    snapshots: int
+    # A snapshot's coefficients (rx, tx, paths) and delays, or None where it has no path.
+    paths: Callable[[int], tuple[np.ndarray, np.ndarray] | None]
+    # The file's CenterFrequency, and each end's _position and _orientation.
+    facts: dict[str, Any]
+
+    def track(self, end: str) -> np.ndarray:
+        places = np.reshape(self.facts.get(f"{end}_position", [np.nan] * 3), (-1, 3))
+        return np.broadcast_to(places, (self.snapshots, 3))
+
+    def first(self, fact: str, count: int) -> tuple[Any, ...]:
+        return tuple(np.nan_to_num(np.ravel(self.facts.get(fact, [0] * count))[:count]))
 
 
-def is_quadriga(path: Path) -> bool:
-    with reading(path, "HDF5 file"), h5py.File(path) as file:
-        first = file.get("channel_0", file.get("channel_1"))
-        marked = isinstance(first, h5py.Group) and ("Snap_0" in first or "coeff_re" in first)
-        return marked or ("Order" in file and "ChannelDims" in file)
+def is_quadriga_lib(file: Any) -> bool:
+    first = file.get("channel_0", file.get("channel_1", ()))
+    marked = hasattr(first, "keys") and ("Snap_0" in first or "coeff_re" in first)
+    return marked or ("Order" in file and "Version" in file and "ChannelDims" in file)
 
 
-def read_quadriga(path: Path, bs: int | None, offsets_hz: Float[np.ndarray, " tones"]) -> Scenario:
-    """The sum of each snapshot's paths, in the order of the file's layout."""
-    with reading(path, "quadriga-lib file"), h5py.File(path) as file:
-        names = _channels(file)
-        snapshots = [snapshot for name in names for snapshot in _snapshots(file[name])]
-        if not snapshots:
-            raise InputError("no channel has coefficients. Write them with hdf5_write_channel.")
-        rows, positions, station, origin = _links(snapshots, bs)
-        first = file[snapshots[rows[0]].group]
-        _, transmitters, receivers = first["coeff_re"].shape
-        shape = (len(rows), receivers, transmitters, len(offsets_hz))
-        check_channel_shape(shape)
-        channels = np.empty(shape, np.complex64)
-        for channel, row in zip(channels, rows, strict=True):
-            _sum_snapshot(file[snapshots[row].group], offsets_hz, channel)
-        carrier = np.ravel(file[names[0]].attrs.get("CenterFrequency", 0))[0]
-    # Stored in single precision: its shortest decimal form is the frequency that was meant.
-    carrier_hz = float(str(carrier)) if carrier > 0 else None
-    return Scenario(channels, positions, station, carrier_hz, f"quadriga-lib, {origin}")
+def is_mat_save(variables: Sequence[Variable]) -> bool:
+    return any(_SAVED.fullmatch(v.name) and v.name.endswith("_Coeffs") for v in variables)
 
 
-def _channels(file: h5py.File) -> list[str]:
-    if "Order" in file:
-        return [f"channel_{index}" for index in _values(file["Order"]) if index]
-    return _numbered(file, "channel_")
+def read_quadriga_lib(file: Any, bs: int | None, offsets_hz: np.ndarray | None) -> Contents:
+    numbered = (int(name[8:]) for name in file if re.fullmatch(r"channel_\d+", name))
+    order = filter(None, _values(file["Order"]).flat) if "Order" in file else sorted(numbered)
+    links = [_library_link(file[f"channel_{number}"]) for number in order]
+    layout = _values(file["ChannelDims"]) if "ChannelDims" in file else np.ones(1)
+    return _contents("quadriga-lib", links, layout, bs, offsets_hz)
 
 
-def _numbered(group: h5py.Group, prefix: str) -> list[str]:
-    numbers = (name.removeprefix(prefix) for name in group if name.startswith(prefix))
-    return [f"{prefix}{number}" for number in sorted(filter(str.isdecimal, numbers), key=int)]
+def read_mat_save(
+    variables: Sequence[Variable], bs: int | None, offsets_hz: np.ndarray | None
+) -> Contents:
+    saved: dict[int, dict[str, Variable]] = {}
+    for variable in variables:
+        if (match := _SAVED.fullmatch(variable.name)) and not variable.problem:
+            saved.setdefault(int(match[1]), {})[match[2]] = variable
+    layout = next((v.read() for v in variables if v.name == "ChannelDims"), np.ones(1))
+    links = [_saved_link(saved[number]) for number in sorted(saved)]
+    return _contents("QuaDRiGa's mat_save", links, layout, bs, offsets_hz)
 
 
-def _snapshots(channel: h5py.Group) -> list[_Snapshot]:
-    # A lone snapshot is stored in the channel itself.
-    groups = [f"{channel.name}/{name}" for name in _numbered(channel, "Snap_")]
-    groups = groups or ([channel.name] if "coeff_re" in channel else [])
-    ends = []
-    for name in ("rx_position", "tx_position"):
-        stored = (
-            _values(channel[name]) if name in channel else channel.attrs.get(name, [np.nan] * 3)
-        )
-        ends.append(
-            np.broadcast_to(np.reshape(stored, (-1, 3)), (len(groups), 3)) if groups else ()
-        )
-    return [_Snapshot(*parts) for parts in zip(groups, *ends, strict=True)]
+def _library_link(channel: Any) -> _Link:
+    facts = dict(channel.attrs) | {n: _values(channel[n]) for n in channel if n[1:3] == "x_"}
+    # A lone snapshot is stored in the channel itself, and one without a path not at all.
+    groups = {int(name[5:]): channel[name] for name in channel if name.startswith("Snap_")}
+    groups = {n: group for n, group in (groups or {0: channel}).items() if "coeff_re" in group}
+    snapshots = int(np.ravel(facts.get("NumSnap", max(groups, default=-1) + 1))[0])
+
+    def paths(snapshot: int) -> tuple[np.ndarray, np.ndarray] | None:
+        if (group := groups.get(snapshot)) is None:
+            return None
+        gains = _values(group["coeff_re"]) + 1j * _values(group["coeff_im"])
+        return gains.T, _values(group["delay"]).T if "delay" in group else np.zeros(gains.shape).T
+
+    antennas = next((group["coeff_re"].shape[:0:-1] for group in groups.values()), ())
+    return _Link(antennas, snapshots, paths, facts)
 
 
-def _links(
-    snapshots: list[_Snapshot], bs: int | None
-) -> tuple[np.ndarray, np.ndarray | None, np.ndarray | None, str]:
-    """One base station's snapshots, their users' positions, its own, and a description."""
-    users = np.array([snapshot.rx_position for snapshot in snapshots], np.float64)
-    stations = np.array([snapshot.tx_position for snapshot in snapshots], np.float64)
-    uplink = len(np.unique(np.nan_to_num(stations), axis=0)) > len(
-        np.unique(np.nan_to_num(users), axis=0)
-    )
-    if uplink:
-        users, stations = stations, users
-    places = [tuple(place) for place in np.nan_to_num(stations).tolist()]
-    numbers = {place: number for number, place in enumerate(dict.fromkeys(places), start=1)}
-    number, origin = choose_station(list(numbers.values()), bs)
-    rows = np.flatnonzero([numbers[place] == number for place in places])
-    station = stations[rows[0]]
-    return (
-        rows,
-        None if np.isnan(users).all() else users[rows],
-        None if np.isnan(station).any() else station,
-        f"{origin}{', receiving' if uplink else ''}, each snapshot a user",
-    )
+def _saved_link(parts: dict[str, Variable]) -> _Link:
+    facts = {n: v.read().T for n, v in parts.items() if n[1:3] == "x_" or n == "CenterFrequency"}
+    if "Coeffs" not in parts:
+        return _Link((), len(facts.get("rx_position", ())), lambda _: None, facts)
+    shape = (*parts["Coeffs"].shape, 1, 1)[:4]
+
+    def paths(snapshot: int) -> tuple[np.ndarray, np.ndarray]:
+        gains, delays = (parts[name].read() for name in ("Coeffs", "Delays"))
+        delays = delays.reshape(shape if delays.size == gains.size else (1, 1, *shape[2:]))
+        return gains.reshape(shape)[..., snapshot], delays[..., snapshot]
+
+    return _Link(shape[:2], shape[3], paths, facts)
 
 
-def _sum_snapshot(snapshot: h5py.Group, offsets_hz: np.ndarray, channel: np.ndarray) -> None:
-    if "coeff_re" not in snapshot:
-        channel[...] = 0
-        return
-    coefficients = (_values(snapshot["coeff_re"]) + 1j * _values(snapshot["coeff_im"])).T
-    if coefficients.shape[:2] != channel.shape[:2]:
+def _contents(
+    tool: str, links: list[_Link], layout: np.ndarray, bs: int | None, offsets: np.ndarray | None
+) -> Contents:
+    links = [link for link in links if link.snapshots]
+    if not any(link.antennas for link in links):
+        raise InputError("no channel has coefficients. Save them after `get_channels`.")
+    spread = partial(_places, links)
+    user, fixed = ("tx", "rx") if spread("tx") > spread("rx") else ("rx", "tx")
+    stations: dict[Any, list[_Link]] = {}
+    seen: Counter[Any] = Counter()
+    carrier_hz = None
+    for link in links:
+        mast = link.first(f"{fixed}_position", 3), link.first(f"{fixed}_orientation", 3)
+        # Stored in single precision: its shortest decimal form is the frequency that was meant.
+        carrier_hz = float(str(link.first("CenterFrequency", 1)[0])) or carrier_hz
+        station = carrier_hz, mast
+        # In a table of links, the same user at the same mast again is in another sector.
+        seen[pair := (station, link.track(user).tobytes())] += 1
+        tabled = (layout > 1).sum() > 1 and not np.isnan(link.track(user)).any()
+        stations.setdefault((*station, seen[pair] * tabled), []).append(link)
+    number, origin = choose_station(range(1, len(stations) + 1), bs)
+    (carrier_hz, *_), links = list(stations.items())[number - 1]
+    if len(antennas := {link.antennas for link in links} - {()}) != 1:
         raise InputError(
-            f"{snapshot.name} has {coefficients.shape[:2]} antennas, and the first channel has "
-            f"{channel.shape[:2]}. Write each pair of arrays to a file of its own."
+            f"the channels of {origin} have {sorted(antennas) or 'no'} antennas. Write each pair "
+            "of arrays to a file of its own."
         )
-    if offsets_hz.any():
-        channel[...] = sum_paths(coefficients, _values(snapshot["delay"]).T, offsets_hz)
-    else:
-        channel[...] = coefficients.sum(2, keepdims=True)
+    snapshots = [(link, snapshot) for link in links for snapshot in range(link.snapshots)]
+    shape = (len(snapshots), *antennas.pop(), *getattr(offsets, "shape", ()))
+
+    def read(rows: np.ndarray) -> np.ndarray:
+        channels = np.zeros((len(rows), *shape[1:]), np.complex64)
+        for channel, (link, snapshot) in zip(channels, (snapshots[r] for r in rows), strict=True):
+            if paths := link.paths(snapshot):
+                channel[...] = frequency_response(paths[0][None], paths[1][None], offsets)[0]
+        return channels
+
+    users, place = (
+        np.concatenate([k.track(user) for k in links], dtype=float),
+        links[0].track(fixed),
+    )
+    fields: dict[str, Any] = {
+        "bs_position": None if np.isnan(place).any() else place[0],
+        "carrier_hz": carrier_hz,
+    }
+    fields["subcarrier_offsets_hz"] = offsets
+    positions = None if np.isnan(users).all() else Positions(users, "metres", "the scenario")
+    fields["bs_side"] = fixed if spread(user) > spread(fixed) else None
+    notes = [f"{tool}, {origin}{', receiving' * (fixed == 'rx')}, each snapshot a user"]
+    return Contents(shape, read, positions, fields, notes, panel_order="columns")
 
 
-def _values(dataset: h5py.Dataset) -> np.ndarray:
+def _places(links: list[_Link], end: str) -> int:
+    return len(np.unique(np.nan_to_num(np.concatenate([k.track(end) for k in links])), axis=0))
+
+
+def _values(dataset: Any) -> np.ndarray:
     check_memory(dataset.name, dataset.nbytes)
-    return dataset[()]
+    return np.asarray(dataset[()])

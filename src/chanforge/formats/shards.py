@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from chanforge.errors import InputError
-from chanforge.formats.variables import Variable
+from chanforge.formats.variables import Rows, Variable
 
 # Room for the offsets of the most subcarriers, and the counts of tens of thousands of shards.
 LARGEST_INDEX_BYTES = 2**20
@@ -90,12 +90,16 @@ def joined(path: Path, index: Index, own: Sequence[Variable], opener: Opener) ->
                     "others. Copy it again, or generate the set again."
                 )
 
-    def fill(name: str, target: np.ndarray) -> None:
-        for shard, part in zip(shards, np.split(target, np.cumsum(index.users)[:-1]), strict=True):
-            with opener(shard) as variables:
-                next(v for v in variables if v.name == name).read_into(part)
+    def take(name: str, wanted: Rows, axis: int) -> np.ndarray:
+        parts, ends = [], np.cumsum((0, *index.users))
+        for shard, start, stop in zip(shards, ends, ends[1:], strict=False):
+            taken = None if wanted is None else wanted[(start <= wanted) & (wanted < stop)] - start
+            if taken is None or len(taken):
+                with opener(shard) as variables:
+                    parts.append(next(v for v in variables if v.name == name).read(taken, axis))
+        return np.concatenate(parts)
 
     return [variable for variable in own if variable.name not in (_RUN, _USERS)] + [
-        replace(v, shape=(sum(index.users), *v.shape[1:]), fill=partial(fill, name))
+        replace(v, shape=(sum(index.users), *v.shape[1:]), take=partial(take, name))
         for name, v in rows.items()
     ]

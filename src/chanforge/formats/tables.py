@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +14,7 @@ from jaxtyping import Float, Int
 from chanforge.errors import InputError
 from chanforge.formats.cells import decimal_mark, is_missing, is_number, plain, to_number
 from chanforge.formats.naming import has_word, words
+from chanforge.formats.units import unit_in
 from chanforge.storage.atomic import PathLike
 from chanforge.storage.inputs import check_input, reading
 
@@ -41,6 +42,8 @@ class Table:
     lines_above: int
     delimiter: str
     width: int
+    # The lines above the header.
+    title: str = ""
 
     def __len__(self) -> int:
         return len(self._rows if self._clean_values is None else self._clean_values)
@@ -54,6 +57,13 @@ class Table:
 
     def name(self, column: int) -> str:
         return self.names[column] if self.names else ""
+
+    def metres(self, columns: Sequence[int]) -> list[float | None]:
+        """The unit of length of each column: its own, another's, or the one in the title."""
+        stated = re.search(r"(?i)(?:\bin |units?\W*|[(\[])([a-z]+)\W*$", self.title, re.MULTILINE)
+        own = [unit_in(self.name(column)) for column in columns]
+        shared = next(filter(None, own), unit_in(stated[1]) if stated else None)
+        return [unit or shared for unit in own]
 
     def matching(self, pattern: str) -> list[int]:
         """The columns that have a word matching `pattern` in their names."""
@@ -200,8 +210,22 @@ def read_table(path: PathLike, known_names: Collection[str], one_number: bool = 
             names, header, start = _find_header([row for _, row in rows], known_names)
     above = rows[start - 1][0] if start else 0
     header_line = lines[rows[header][0] - 1] if names else ""
-    width = len(names or rows[start][1])
-    return Table(path, names, header_line, lines[above:], above, delimiter, width)
+    if names and delimiter == " ":
+        names = _spaced_names(names, max(len(row) for _, row in rows[start:]), known_names)
+    width, title = (
+        len(names or rows[start][1]),
+        "\n".join(lines[:above]).replace(header_line, "", 1),
+    )
+    return Table(path, names, header_line, lines[above:], above, delimiter, width, title)
+
+
+def _spaced_names(parts: list[str], width: int, known_names: Collection[str]) -> list[str]:
+    """The header of a table whose spaces also part words: "x (m) y (m)" or "Sites (x y) in mm"."""
+    starts = [i for i, part in enumerate(parts) if any(has_word(part, p) for p in known_names)]
+    if len(parts) <= width or not 0 < len(starts) <= width or starts[0] < width - len(starts):
+        return parts
+    starts = [*range(starts[0] - width + len(starts), starts[0]), *starts]
+    return [" ".join(parts[start:stop]) for start, stop in pairwise([*starts, len(parts)])]
 
 
 def _split(lines: list[str], delimiter: str) -> Iterator[Row]:

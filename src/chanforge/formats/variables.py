@@ -1,4 +1,4 @@
-"""Arrays in a file, known by name, shape and type before any of their values is read."""
+"""Arrays in a file, known by name, shape and type before their values are asked for."""
 
 import math
 from collections.abc import Callable
@@ -6,26 +6,29 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from chanforge.formats.copying import copy
 from chanforge.formats.limits import check_memory
+
+PART_NAMES = (("real", "imag"), ("real", "imaginary"), ("re", "im"), ("r", "i"), ("i", "q"))
+
+# Indices in rising order, or None for all.
+Rows = np.ndarray | None
 
 
 @dataclass(frozen=True)
 class Variable:
-    """One array of a file, with its axes in the order that its author saw.
-
-    `fill` writes the values into an array of this shape, of any type and strides. Reading into a
-    view of the final array is what keeps a second copy of a large file out of memory.
-    """
+    """One array of a file, with its axes in the order that its author saw."""
 
     name: str
     shape: tuple[int, ...]
     dtype: np.dtype
-    fill: Callable[[np.ndarray], None] | None = None
+    # Gives the stored values at some rows of one axis.
+    take: Callable[[Rows, int], np.ndarray] | None = None
     # For a variable that can't be read: what it is, and how to save it instead.
     problem: str = ""
     # MATLAB drops trailing axes of length 1.
     trimmed: bool = False
+    # What NetCDF calls the axes.
+    dimensions: tuple[str, ...] = ()
 
     @property
     def label(self) -> str:
@@ -47,16 +50,16 @@ class Variable:
     def __str__(self) -> str:
         return f"{self.name} {self.shape}"
 
-    def read(self) -> np.ndarray:
-        check_memory(str(self), self.size * self.dtype.itemsize)
-        values = np.empty(self.shape, self.dtype)
-        self.read_into(values)
-        return values
-
-    def read_into(self, target: np.ndarray) -> None:
-        assert self.fill is not None
-        if self.size:
-            self.fill(target)
+    def read(self, rows: Rows = None, axis: int = 0) -> np.ndarray:
+        assert self.take is not None
+        if rows is None or axis >= len(self.shape) or len(rows) == self.shape[axis]:
+            rows = None
+            check_memory(str(self), self.size * self.dtype.itemsize)
+        values = self.take(rows, axis)
+        if parts := _part_names(values.dtype):
+            pairs, values = values, np.empty(values.shape, self.dtype)
+            values.real, values.imag = (pairs[part] for part in parts)
+        return values.astype(self.dtype, copy=False)
 
 
 def unreadable(name: str, problem: str) -> Variable:
@@ -64,4 +67,19 @@ def unreadable(name: str, problem: str) -> Variable:
 
 
 def in_memory(name: str, values: np.ndarray, trimmed: bool = False) -> Variable:
-    return Variable(name, values.shape, values.dtype, lambda t: copy(t, values), trimmed=trimmed)
+    def take(rows: Rows, axis: int) -> np.ndarray:
+        return values if rows is None else values[(slice(None),) * axis + (rows,)]
+
+    return Variable(name, values.shape, values.dtype.newbyteorder("="), take, trimmed=trimmed)
+
+
+def number_type(stored: np.dtype) -> np.dtype | None:
+    """The type of the numbers stored as `stored`, where a pair of fields is one complex number."""
+    if parts := _part_names(stored):
+        return np.result_type(np.complex64, stored[parts[0]])
+    return stored.newbyteorder("=") if stored.kind in "biufc" else None
+
+
+def _part_names(stored: np.dtype) -> tuple[str, str] | None:
+    fields = {name.lower(): name for name in stored.names or () if stored[name].kind in "iuf"}
+    return next(((fields[a], fields[b]) for a, b in PART_NAMES if set(fields) == {a, b}), None)
