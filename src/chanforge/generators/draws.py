@@ -212,7 +212,7 @@ class Draws:
         return JoinedNoise(parts, size, drawn.stop - drawn.start)
 
     def _set(self, users: Whereabouts, channels: np.ndarray) -> ChannelSet:
-        return self.layout._with_checked_rows(
+        return self.layout.with_rows(
             channels=np.ascontiguousarray(channels),
             positions=users.positions,
             synthetic=np.ones(len(users), bool),
