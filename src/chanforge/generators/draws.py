@@ -24,12 +24,12 @@ from chanforge.generators.deployment import (
 from chanforge.generators.deployment import draw as draw
 from chanforge.generators.expectation import expected_channels
 from chanforge.generators.interface import PathGenerator
-from chanforge.generators.pace import Pace
 from chanforge.generators.whereabouts import Whereabouts
 from chanforge.progress import track
 from chanforge.radio.paths import Paths
 from chanforge.radio.rig import Rig
 from chanforge.training.devices import to_host
+from chanforge.training.pace import Pace
 from chanforge.training.randomness import JoinedNoise, RowNoise
 
 # Of all the channels that are being worked on at one time.

@@ -16,13 +16,13 @@ from chanforge.errors import InputError
 from chanforge.formats.limits import check_memory
 from chanforge.generators import checks
 from chanforge.generators.interface import Generator
-from chanforge.generators.pace import Pace
 from chanforge.radio.regions import (
     UNIFORMS_PER_POSITION,
     MeasuredRegion,
     Ring,
     horizontal_distances,
 )
+from chanforge.training.pace import Pace
 from chanforge.training.randomness import JoinedNoise, RowNoise
 
 _CANDIDATES = 2048
