@@ -45,7 +45,7 @@ def profiles_text(pictures: Mapping[str, np.ndarray]) -> str:
     return _columns(list(pictures), {f"User {n}": list(map(shades, row)) for n, row in users})
 
 
-def _number(value: float) -> str:
+def _number(value: int | float) -> str:
     return f"{value:,.0f}" if value >= 100 or isinstance(value, int) else f"{value:.3f}"
 
 
