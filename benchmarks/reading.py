@@ -20,7 +20,7 @@ import chanforge
 from chanforge.formats.hdf5 import write_mat73
 
 Arrays = dict[str, np.ndarray]
-REPEATS = 5
+REPEATS = 3
 SAVED = ("npz", "HDF5", "MATLAB v6")
 
 

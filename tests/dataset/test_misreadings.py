@@ -51,6 +51,9 @@ def test_magnitude_and_phase_are_never_real_and_imaginary(opened, channels, part
 
 def test_the_names_of_a_magnitude_and_a_phase_are_evidence(opened, channels):
     assert_close(opened({"amp": np.abs(channels), "phase": np.angle(channels)}).channels, channels)
+    assert_close(
+        opened({"H": -channels, "amp": channels.real, "phase": channels.imag}).channels, -channels
+    )
     polar = {
         "mag_dB": 20 * np.log10(np.abs(channels) * 1e12),
         "phase_deg": np.angle(channels, True),
@@ -79,8 +82,9 @@ def test_subcarriers_first_and_users_last_are_asked_about(opened):
     for shape in [(4, 32, 100), (4, 8, 64), (16, 64, 100)]:
         with pytest.raises(InputError, match="--axes rx,tx,users"):
             opened({"channels": noise(*shape), "pos": None}, ".mat")
-    with pytest.raises(InputError, match="antennas look like subcarriers"):
-        opened({"csi": noise(40, 8, 64), "subcarrier_spacing": 312.5e3})
+    for band in ({"subcarrier_spacing": 312.5e3}, {"freq": np.arange(64.0)}):
+        with pytest.raises(InputError, match="antennas look like subcarriers"):
+            opened({"csi": noise(40, 8, 64)} | band)
 
 
 def test_taps_become_subcarriers(opened):
@@ -97,7 +101,8 @@ def test_paths_are_summed_with_the_delays_beside_them(opened):
     response = np.einsum("urtp,upf->urtf", gains, np.exp(-2j * np.pi * delays[..., None] * OFFSETS))
     sionna = {"a": gains[:, :, None, :, :, None], "tau": delays[:, None]}
     quadriga = {"coeff": gains.transpose(1, 2, 3, 0), "delay_ns": delays.T * 1e9}
-    for arrays in (sionna, quadriga):
+    each = np.broadcast_to(delays.T, (2, 4, 3, 40))
+    for arrays in (sionna, quadriga, {"run_Coeffs": quadriga["coeff"], "run_Delays": each}):
         assert_close(opened(arrays).channels, gains.sum(3))
         assert_close(opened(arrays, **TONES).channels, response)
     with pytest.raises(InputError, match="could hold paths or subcarriers"):
@@ -163,6 +168,7 @@ def test_units_of_length_are_taken_from_names_or_the_option(opened, channels, po
         ("Receiver sites (x y z)", 1),
         ("Sites (x y z) in cm", 1e-2),
         ("x (mm) y (mm) z (mm)", 1e-3),
+        ("place in x,place in y,place in z", 1),
         ("Measured in Ghent\nx,y,z", 1),
     ],
 )
@@ -181,6 +187,12 @@ def test_rows_numbered_out_of_order_are_asked_about(opened, tmp_path, channels, 
         opened(**given)
     assert_close(opened(**given, position_order="numbered").positions, positions)
     assert_close(opened(**given, position_order="listed").positions, rows[:, 1:])
+
+
+def test_a_column_without_a_unit_beside_millimetres_is_asked_about(tmp_path):
+    (tmp_path / "p.csv").write_text("x_mm,y_mm,z\n1000,2000,1.5\n")
+    with pytest.raises(InputError, match="z could be in metres"):
+        load_positions(tmp_path / "p.csv")
 
 
 def test_an_empty_cell_is_blamed_on_its_table_and_line(opened, tmp_path, channels):

@@ -75,7 +75,7 @@ def test_a_position_beyond_any_site_is_refused():
 
 def test_a_port_table_gives_order_unit_slant_and_facing(tmp_path):
     path = tmp_path / "ports.csv"
-    path.write_text("port,y (mm),z (mm),pol,azimuth\np10,70,0,H,90\np11,0,5,+45,0\np9,35,0,V,0\n")
+    path.write_text("port,y (mm),z (mm),pol,azimuth\np10,70,0,H,90\np12,0,5,+45,0\np9,35,0,V,0\n")
     ports = read_port_table(path)
     np.testing.assert_allclose(ports.coordinates, [[0, 0.035, 0], [0, 0.07, 0], [0, 0, 0.005]])
     np.testing.assert_allclose(ports.facings, np.eye(3)[[0, 1, 0]], atol=1e-12)

@@ -3,7 +3,7 @@ import pytest
 
 from chanforge import InputError
 from chanforge.dataset.files import load_positions
-from chanforge.formats.ports import read_ports
+from chanforge.formats.ports import read_port_table
 
 PLACES = [[1391.25, -20.5, 1.5], [-14, 2033.75, 2]]
 
@@ -125,9 +125,9 @@ def test_a_doubtful_table_is_refused_with_its_cause(table, text, message):
     ],
 )
 def test_ports_have_coordinates_and_polarisations(table, text):
-    coordinates, polarisations = read_ports(table(text))
-    assert coordinates.tolist() == [[0, 0, 0], [0, 0, 0], [0, 0.5, 1], [0, 0.5, 1]]
-    assert polarisations.tolist() == [0, 1, 0, 1]
+    ports = read_port_table(table(text))
+    assert ports.coordinates.tolist() == [[0, 0, 0], [0, 0, 0], [0, 0.5, 1], [0, 0.5, 1]]
+    assert ports.polarisations.tolist() == [0, 1, 0, 1]
 
 
 @pytest.mark.parametrize(
@@ -142,14 +142,14 @@ def test_ports_have_coordinates_and_polarisations(table, text):
     ],
 )
 def test_a_line_of_ports_needs_one_coordinate(table, text):
-    coordinates, polarisations = read_ports(table(text))
-    assert coordinates.tolist() == [[0, 0, 0], [0, 0, 0], [0, 0.5, 0], [0, 0.5, 0]]
-    assert polarisations.tolist() == [0, 1, 0, 1]
+    ports = read_port_table(table(text))
+    assert ports.coordinates.tolist() == [[0, 0, 0], [0, 0, 0], [0, 0.5, 0], [0, 0.5, 0]]
+    assert ports.polarisations.tolist() == [0, 1, 0, 1]
 
 
 def test_the_numbers_of_ports_are_not_a_coordinate(table):
-    coordinates, _ = read_ports(table("1,0,0\n2,.5,0\n3,0,.5"))
-    assert coordinates.tolist() == [[0, 0, 0], [0.5, 0, 0], [0, 0.5, 0]]
+    ports = read_port_table(table("1,0,0\n2,.5,0\n3,0,.5"))
+    assert ports.coordinates.tolist() == [[0, 0, 0], [0.5, 0, 0], [0, 0.5, 0]]
 
 
 @pytest.mark.parametrize(
@@ -166,4 +166,4 @@ def test_the_numbers_of_ports_are_not_a_coordinate(table):
 )
 def test_a_doubtful_table_of_ports_is_refused(table, text, message):
     with pytest.raises(InputError, match=message):
-        read_ports(table(text))
+        read_port_table(table(text))

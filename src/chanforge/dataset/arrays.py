@@ -112,11 +112,14 @@ def read_arrays(
         contents.notes.append(f"turned from beamspace (a shifted DFT {dft}) to antennas")
     for variable in others:
         if variable.key in ("route", "time_s") and variable.size == users in variable.shape:
-            fields[variable.key] = variable.read().ravel()
+            column = variable.read().ravel()
+            fields |= (
+                {variable.key: column} if variable.key != "route" or not (column % 1).any() else {}
+            )
     # QuaDRiGa's `fr` starts at the carrier, and like Sionna it counts panels down their columns.
     if has_word(stored.label, "fr") and axes[:2] == ("rx", "tx"):
         contents.panel_order, contents.subcarrier_order = "columns", "from-carrier"
-    if is_sionna(stored.shape) or (stored.key == "coeff" and "paths" in axes):
+    if is_sionna(stored.shape) or (has_word(stored.label, "coeffs?") and "paths" in axes):
         contents.panel_order = "columns"
     ours = stored.key in domains.VARIABLE_NAMES.values() and axes[:3] == ("users", "rx", "tx")
     contents.is_standard = ours and domain == "antenna" and not note
@@ -126,6 +129,9 @@ def read_arrays(
 
 def _infer(stored: Variable, others: list[Variable], is_complex: bool, hints: Hints) -> Axes:
     """The axes, where the variable's name and the delays beside it may tell taps and paths."""
+    listed = (v for v in others if has_word(v.label, "f|freqs?|frequenc(y|ies)|subcarriers|tones"))
+    if any(v.size in stored.shape and v.size not in (1, hints.users) for v in listed):
+        hints = replace(hints, wideband=True)
     if hints.standard or has_word(stored.label, "cfr|fr|hf|freq|frequency|ofdm"):
         return infer_axes(stored, is_complex, hints)
     delays = [v for v in values.delay_variables(others) if set(v.shape) <= {1, *stored.shape}]
@@ -166,7 +172,7 @@ def _contents(
         options.refuse(("parts",), "applies to two real variables, or to an axis called complex")
         if not stored.is_complex:
             diagnosis.check_real_values(arrays(_some(shape))[0], stored.name)
-    elif not (options.parts or stored.key == "paper_beamspace" or _pairs(list(parts), polar=False)):
+    elif not (options.parts or stored.key == "paper_beamspace" or _pairs(list(parts))):
         form = values.infer_parts(parts, *arrays(_some(shape)))
     notes += [f"its parts as {form}"] * (form != values.PARTS[0])
     delays, offsets = None, None
@@ -290,8 +296,11 @@ def _candidates(variables: Sequence[Variable]) -> list[Parts]:
         if variable.key in _STANDARD and variable.problem:
             raise InputError(f"{variable.name} holds {variable.problem}.")
     arrays = [v for v in variables if len(v.shape) >= 2 and v.size != 1 and v.key not in _FIELDS]
+    arrays = [v for v in arrays if v.is_complex or not values.delay_variables([v])]
     pairs = _pairs(arrays)
-    paired = {part.name for pair in pairs for part in pair}
+    polar = ([v for v in arrays if has_word(v.label, n)] for n in (values.MAGNITUDE, values.PHASE))
+    polars = [parts for parts in product(*polar) if _are_parts(*parts)]
+    paired = {part.name for pair in pairs + polars for part in pair}
     single = [v for v in arrays if v.name not in paired]
     # Neither a vector nor a table of positions.
     plain = [v for v in single if v.size != max(v.shape) and not candidate_counts([v])]
@@ -299,7 +308,7 @@ def _candidates(variables: Sequence[Variable]) -> list[Parts]:
     kinds: list[list[Parts]] = [
         [(v,) for v in ours if v.is_complex or len(v.shape) > 2 or v in plain],
         pairs + [(v,) for v in single if v.is_complex or (2 in v.shape and len(v.shape) > 3)],
-        [(v,) for v in plain if len(v.shape) > 2],
+        polars or [(v,) for v in plain if len(v.shape) > 2],
         [(v,) for v in plain],
     ]
     problems = [variable for variable in variables if variable.problem]
@@ -315,8 +324,8 @@ def _candidates(variables: Sequence[Variable]) -> list[Parts]:
     return next(kind for kind in kinds if kind)
 
 
-def _pairs(arrays: list[Variable], polar: bool = True) -> list[Parts]:
-    """Arrays whose names differ as H_re and H_im do, or that are a magnitude and a phase."""
+def _pairs(arrays: list[Variable]) -> list[Parts]:
+    """Arrays whose names differ as H_re and H_im do."""
     by_name = {variable.name.lower(): variable for variable in arrays}
     pairs = {
         (name, name[: match.start()] + imag + name[match.end() :]): None
@@ -326,12 +335,7 @@ def _pairs(arrays: list[Variable], polar: bool = True) -> list[Parts]:
             real if len(real) > 1 else f"{real}$|(?<![a-z]){real}(?![a-z])", name
         )
     }
-    found: list[Parts] = [(by_name[real], by_name[imag]) for real, imag in pairs if imag in by_name]
-    if polar:
-        named = (
-            [v for v in arrays if has_word(v.label, n)] for n in (values.MAGNITUDE, values.PHASE)
-        )
-        found += product(*named)
+    found = [(by_name[real], by_name[imag]) for real, imag in pairs if imag in by_name]
     return [parts for parts in found if _are_parts(*parts)]
 
 

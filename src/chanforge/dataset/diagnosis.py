@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from chanforge.dataset.channel_set import ChannelSet
-from chanforge.dataset.tones import dead_tones, live_tones
+from chanforge.dataset.tones import dead_tones
 from chanforge.dataset.validation import row_blocks
 from chanforge.dataset.values import is_offset
 from chanforge.errors import InputError
@@ -42,7 +42,9 @@ class Finding:
 
 def summarise(data: ChannelSet) -> dict[str, Any]:
     """The facts that `chanforge inspect` prints, as JSON."""
-    power = data.power
+    empty, junk = dead_tones(data.channels)
+    signal = data.with_rows(np.compress(~junk, data.channels, -1)) if junk.any() else data
+    power = signal.power
     covered = np.flatnonzero(power)
     gains = 10 * np.log10(power[covered])
     duplicates = _repeats(data.channels, covered)
@@ -54,7 +56,7 @@ def summarise(data: ChannelSet) -> dict[str, Any]:
         "synthetic": int(data.synthetic.sum()),
         "duplicate_channels": duplicates,
         "routes": len(data.route_rows()),
-        "empty_subcarriers": np.flatnonzero(~live_tones(data.channels)).tolist(),
+        "empty_subcarriers": np.flatnonzero(empty | junk).tolist(),
         **data.description(),
         "gain_db": _range(gains) if len(gains) else None,
         "extent": None,
@@ -66,7 +68,13 @@ def summarise(data: ChannelSet) -> dict[str, Any]:
         }
         # Adding zero turns -0.0 into 0.0, whose bits differ.
         summary["duplicate_positions"] = _repeats(data.positions + 0.0, np.arange(len(data)))
-    findings = _channel_findings(data, covered, gains, duplicates) + _position_findings(data)
+    findings = _channel_findings(signal, covered, gains, duplicates) + _position_findings(data)
+    if junk.any():
+        message = (
+            f"Subcarriers {listing(np.flatnonzero(junk).tolist())} (from 0) hold the same values "
+            "for every user, as some chips fill their empty ones. A fit leaves them out."
+        )
+        findings.append(Finding("junk_subcarriers", message))
     return summary | {"warnings": [vars(finding) for finding in findings]}
 
 
@@ -135,15 +143,6 @@ def _channel_findings(
     if len(covered) < 2:
         return findings
     sample = _sample(data.channels, covered)
-    empty, junk = dead_tones(data.channels)
-    if junk.any():
-        message = (
-            f"Subcarriers {listing(np.flatnonzero(junk).tolist())} (from 0) hold the same values "
-            "for every user, as some chips fill their empty ones. A fit leaves them out."
-        )
-        findings.append(Finding("junk_subcarriers", message))
-        sample = sample[..., ~(empty | junk)].copy()
-        gains = 10 * np.log10((np.abs(sample).astype(float) ** 2).sum((1, 2, 3)) + 1e-300)
     if is_offset(sample.view(np.float32) if sample.imag.any() else sample.real):
         findings.append(Finding("offset", _OFFSET))
     if not sample.imag.any():

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from chanforge.dataset import arrays, coordinates, scenarios
+from chanforge.dataset import arrays, coordinates, layouts, scenarios
 from chanforge.dataset.channel_set import ChannelSet
 from chanforge.dataset.open_set import OpenSet
 from chanforge.dataset.reading import SCENARIO_OPTIONS, ReadingOptions
@@ -189,7 +189,9 @@ def _read_positions(path: Path, name: str | None = None) -> Positions:
             if quadriga.is_mat_save(variables):
                 positions = quadriga.read_mat_save(variables, None, None).positions
             else:
-                positions = arrays.own_positions(variables, arrays.read_fields(variables), name)
+                known = layouts.deepmimo_cells(variables, None) or layouts.user_grid(variables)
+                found = known[0] if known else variables
+                positions = arrays.own_positions(found, arrays.read_fields(found), name)
             problem = next((f"; {v.name} holds {v.problem}" for v in variables if v.problem), "")
             if positions is None and problem:
                 raise InputError(f"there are no positions{problem}.")

@@ -134,7 +134,7 @@ def _from_table(
 def _from_columns(table: Any) -> tuple[np.ndarray, Any, Any]:
     names = ("route", "time_s", "x", "y", "z")
     if not hasattr(table, "keys"):
-        rows = np.asarray(table)
+        rows = numeric(table, "A table of routes", "iuf")
         table = dict(zip(names, rows.T, strict=False)) if rows.shape[1:] in ((4,), (5,)) else {}
     axes = [numeric(table[axis], axis, "iuf") for axis in "xyz" if axis in table]
     if "positions" in table:

@@ -2,12 +2,13 @@
 
 import logging
 import os
+from numbers import Real
 from typing import Any
 
 import numpy as np
 from jaxtyping import Bool
 
-from chanforge.checks import check_choice, checked_seed
+from chanforge.checks import check_choice, checked_seed, whole_number
 from chanforge.dataset.channel_set import ChannelSet
 from chanforge.dataset.files import as_channel_set, opened
 from chanforge.errors import InputError
@@ -47,7 +48,10 @@ def split(
         options: those of `load`, for a file.
     """
     _check_options(count, test_count, by, block_size, radius)
-    count, test_count = int(count), test_count and int(test_count)
+    count, test_count = (
+        whole_number("--count", count),
+        test_count and whole_number("--test-count", test_count),
+    )
     rng = np.random.default_rng(checked_seed(seed))
 
     def choose(users: ChannelSet, usable: np.ndarray) -> list[np.ndarray]:
@@ -105,8 +109,8 @@ def _check_options(
     check_choice("way to split", by, METHODS)
     sizes = {"count": count, "test-count": test_count, "block-size": block_size, "radius": radius}
     for name, size in sizes.items():
-        if size is not None and not (0 < size < np.inf and ("count" not in name or size % 1 == 0)):
-            raise InputError(f"--{name} is {size}. Give a number above zero, whole for a count.")
+        if size is not None and not (isinstance(size, Real) and 0 < float(size) < 1e12):
+            raise InputError(f"--{name} is {size}. Give a number above zero and below 1e12.")
     for name, method in (("block-size", "blocks"), ("radius", "distance")):
         if sizes[name] is not None and by != method:
             raise InputError(f"--{name} applies to --by {method}. Add that, or leave it out.")
@@ -142,8 +146,10 @@ def _shares_position(data: ChannelSet, rows: np.ndarray, train: np.ndarray) -> n
     """Which of `rows` repeat a training position, which would flatter a test."""
     if data.positions is None:
         return np.zeros(len(rows), bool)
-    places = np.ascontiguousarray(data.positions + 0.0).view("V24").ravel()
-    return np.isin(places[rows], places[train])
+    repeats = np.isin(data.positions[rows, 0], data.positions[train, 0])
+    near, trained = ((data.positions[r] + 0.0).view("V24").ravel() for r in (rows[repeats], train))
+    repeats[repeats] = np.isin(near, trained)
+    return repeats
 
 
 def _first(

@@ -35,7 +35,7 @@ def read_port_table(path: PathLike) -> PortTable:
     """
     table = read_table(path, ["x", "y", "z", _POLARISATION], one_number=True)
     axes, column, numbering = _named_columns(table) if table.names else _unnamed_columns(table)
-    order = table.order_by(numbering)
+    order = table.order_by(numbering, gaps=True)
     scales, unit = _scales(table, list(axes.values()))
     coordinates = np.zeros((len(table), 3))
     coordinates[:, list(axes)] = table.complete(list(axes.values()), "a coordinate")[order] * scales
@@ -77,7 +77,7 @@ def port_arrays(name: str, ports: PortTable) -> dict[str, np.ndarray]:
 def stored_ports(name: str, arrays: Mapping[str, np.ndarray]) -> dict[str, object] | None:
     """The fields of the table that `port_arrays` stored among `arrays`, if it did."""
     for suffix, unit in _UNITS.items():
-        if name + suffix in arrays:
+        if np.shape(arrays.get(name + suffix, ()))[1:] == (3,):
             details = {detail: arrays.get(f"{name}_{detail}") for detail in _DETAILS}
             return {"coordinates": arrays[name + suffix], "unit": unit, **details}
     return None
@@ -125,7 +125,8 @@ def _scales(
     if any(has_word(name, "wavelengths?|lambdas?|λ|wl") for name in names):
         return [1.0], "wavelengths"
     scales = table.metres(columns)
-    return [scale or 1.0 for scale in scales], "metres" if scales[0] else None
+    first = next(filter(None, scales), None)
+    return [scale or first or 1.0 for scale in scales], "metres" if first else None
 
 
 def _facings(table: Table) -> Float[np.ndarray, "ports 3"] | None:

@@ -109,8 +109,7 @@ def from_variables(
     order = re.search(r"lat(itude)?lon|lon(g|gitude)?lat", "".join(words(origin)))
     units = order and ("latlon" if order[0].startswith("lat") else "lonlat")
     values = np.array(values, np.float64, order="C")
-    # In a variable's name, "in" is rarely inches.
-    scales = [unit_in(" ".join(set(words(variable.label)) - {"in"})) for variable in chosen]
+    scales = [unit_in(variable.label) for variable in chosen]
     if scales[0] and not units:
         values, units = values * [scale or scales[0] for scale in scales], "metres"
     return Positions(values, units or None, origin)
@@ -159,7 +158,16 @@ def _from_columns(table: Table, columns: list[int]) -> Positions:
     units = next(
         (u for u, first in orders.items() if has_word(names[0], first) and not planar), None
     )
-    for index, scale in enumerate(table.metres(columns)):
+    scales = table.metres(columns)
+    bare = [
+        n for n, s, v in zip(names, scales, values.T, strict=True) if not s and np.nansum(abs(v))
+    ]
+    if bare and not units and min(filter(None, scales), default=1) < 1:
+        raise InputError(
+            f"{table.path}: {listing(bare)} could be in metres, or in the unit of the other "
+            "columns. Add the unit to each name, as in z (m)."
+        )
+    for index, scale in enumerate(scales):
         if scale is not None and (units not in orders or index == 2):
             values[:, index] *= scale
             units = units or ("metres" if index < 2 else None)

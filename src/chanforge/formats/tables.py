@@ -59,23 +59,22 @@ class Table:
         return self.names[column] if self.names else ""
 
     def metres(self, columns: Sequence[int]) -> list[float | None]:
-        """The unit of length of each column: its own, another's, or the one in the title."""
+        """The unit of length of each column: its own, or else the one in the title."""
         stated = re.search(r"(?i)(?:\bin |units?\W*|[(\[])([a-z]+)\W*$", self.title, re.MULTILINE)
-        own = [unit_in(self.name(column)) for column in columns]
-        shared = next(filter(None, own), unit_in(stated[1]) if stated else None)
-        return [unit or shared for unit in own]
+        return [unit_in(self.name(c)) or (unit_in(stated[1]) if stated else None) for c in columns]
 
     def matching(self, pattern: str) -> list[int]:
         """The columns that have a word matching `pattern` in their names."""
         return [column for column in range(self.width) if has_word(self.name(column), pattern)]
 
-    def order_by(self, columns: Sequence[int]) -> Int[np.ndarray, " rows"]:
+    def order_by(self, columns: Sequence[int], gaps: bool = False) -> Int[np.ndarray, " rows"]:
         """The rows in the order of the first of `columns` that counts them, as 2, 1 or a2, a1."""
         for column in columns:
             found = [re.fullmatch(r"(\D*)(\d{1,18})([.,]0+)?", cell) for cell in self.cells(column)]
             numbers = np.array([int(match[2]) for match in found if match])
             alike = all(found) and len({match[1] for match in found if match}) == 1
-            if alike and (np.diff(np.sort(numbers)) == 1).all():
+            steps = np.diff(np.sort(numbers))
+            if alike and (steps > 0 if gaps else steps == 1).all():
                 return np.argsort(numbers)
         return np.arange(len(self))
 
@@ -212,10 +211,9 @@ def read_table(path: PathLike, known_names: Collection[str], one_number: bool = 
     header_line = lines[rows[header][0] - 1] if names else ""
     if names and delimiter == " ":
         names = _spaced_names(names, max(len(row) for _, row in rows[start:]), known_names)
-    width, title = (
-        len(names or rows[start][1]),
-        "\n".join(lines[:above]).replace(header_line, "", 1),
-    )
+    # Between spaces, a header may end as a title does.
+    title = "\n".join(line for line in lines[:above] if line != header_line or delimiter == " ")
+    width = len(names or rows[start][1])
     return Table(path, names, header_line, lines[above:], above, delimiter, width, title)
 
 

@@ -18,6 +18,7 @@ from chanforge.storage.inputs import check_input, reading
 
 TFRECORDS = (".tfrecords", ".tfrecord")
 _SAMPLE = re.compile(r"channel_measurement_(\d+)\.npy")
+_CARRIER = "(?i)(carrier|center)?_?freq(uency)?"
 _TENSOR_TYPES = {1: "<f4", 2: "<f8"}
 
 
@@ -93,7 +94,7 @@ def _read_dichasus(path: Path) -> Contents:
         return channels
 
     fields: dict[str, Any] = {"bs_side": "tx", "time_s": np.array(times) if times else None}
-    fields["carrier_hz"] = next((v for k, v in spec.items() if re.search("(?i)freq", k)), None)
+    fields["carrier_hz"] = next((v for k, v in spec.items() if re.fullmatch(_CARRIER, k)), None)
     fields["tx_shape"] = panels[0].shape if len(panels) == 1 else ()
     if "bandwidth" in spec:
         fields["subcarrier_offsets_hz"] = (

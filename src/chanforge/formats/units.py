@@ -1,10 +1,10 @@
 """Units, as the names of columns and variables give them."""
 
+import re
 from collections.abc import Mapping
 
 from chanforge.formats.naming import has_word
 
-# Inches come last, since "x in mm" has that word too.
 METRES = {
     "m|metres?|meters?": 1.0,
     "km|kilomet(re|er)s?": 1e3,
@@ -22,4 +22,6 @@ HERTZ = {"k|khz": 1e3, "mhz": 1e6, "ghz": 1e9}
 
 def unit_in(name: str, units: Mapping[str, float] = METRES) -> float | None:
     """The size of the one of `units` that `name` mentions, if it mentions one."""
+    # As in "x in mm", the word "in" is no unit unless it ends the name.
+    name = re.sub(r"(?i)(?<![a-z])in(?=[\W_]+[a-z])", "", name)
     return next((size for unit, size in units.items() if has_word(name, unit)), None)
