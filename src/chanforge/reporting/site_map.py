@@ -1,0 +1,184 @@
+"""The map of a site, drawn from its model alone."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from chanforge.errors import InputError
+from chanforge.generators.interface import PathGenerator
+from chanforge.generators.model import Model
+from chanforge.reporting import style
+from chanforge.reporting.content import Picture
+from chanforge.storage.atomic import PathLike, atomic_path, check_output
+from chanforge.uses.planning import Plan
+from chanforge.uses.site_grid import SiteGrid, site_grid
+
+_SUFFIXES = (".png", ".svg", ".pdf")
+_COLUMNS = 3
+_PANEL_INCHES = 3.3
+_MOST_DOTS = 5000
+_MOST_SOURCES = 60
+# Sources are shown up to this many widths of the site away from it.
+_SOURCE_REACH = 1.0
+_LAYERS = {
+    "coverage": ("Coverage (chance of a path)", "cividis"),
+    "gain_db": ("Gain (dB)", style.POWER_COLOURS),
+    "beam": ("Best beam (index)", style.BEAM_COLOURS),
+    "delay_spread_ns": ("Delay spread (ns)", "magma"),
+    "delay_spread_taps": ("Delay spread (taps)", "magma"),
+    "doubt": ("Doubt (0: all draws look alike)", "YlOrRd"),
+}
+_CAPTION = (
+    "What the model expects, seen from above. Grey places more likely than not have no path, and "
+    "white ones are far from every measurement. Doubt is how unlike two draws at one place look to "
+    "the base station. A source is where a path seems to come from: a scatterer, or the base "
+    "station's mirror image in a wall."
+)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SiteMap:
+    """A picture, which a notebook shows, and the grid of figures behind it."""
+
+    figure: Figure
+    png: bytes
+    grid: SiteGrid
+
+    def __repr__(self) -> str:
+        return f"<SiteMap: {', '.join(self.grid.layers)}>"
+
+    def _repr_png_(self) -> bytes:
+        return self.png
+
+    def picture(self) -> Picture:
+        """For a report."""
+        return Picture("Map of the site", _CAPTION, self.png)
+
+    def save(self, path: PathLike) -> None:
+        """Write the picture as .png, .svg or .pdf."""
+        suffix = check_picture_suffix(path)
+        with atomic_path(path) as partial:
+            self.figure.savefig(partial, format=suffix[1:], dpi=130, facecolor="white")
+
+
+def check_picture_suffix(path: PathLike) -> str:
+    if (suffix := Path(path).suffix.lower()) not in _SUFFIXES:
+        raise InputError(f"{path}: the extension chooses the format. Use .png, .svg or .pdf.")
+    return suffix
+
+
+def plot_site(
+    model: Model,
+    path: PathLike | None = None,
+    *,
+    step: Any = None,
+    height: Any = None,
+    plan: Plan | None = None,
+) -> SiteMap:
+    """Coverage, gain, best beam, delay spread, doubt, and the measurements and sources.
+
+    Args:
+        path: a .png, .svg or .pdf file to write the picture to.
+        step: the side of a cell in metres. By default, what gives about 4,000 cells.
+        height: of the users. By default, that of the measurements nearby.
+        plan: a result of `Model.plan`, whose positions are then marked.
+    """
+    if path is not None:
+        check_picture_suffix(path)
+        check_output(path, [model.path])
+    grid = site_grid(model, step=step, height=height)
+    names = [name for name in _LAYERS if name in grid.layers]
+    rows, tallness = math.ceil((len(names) + 1) / _COLUMNS), len(grid.y_m) / len(grid.x_m)
+    size = (
+        _COLUMNS * (_PANEL_INCHES + 0.9),
+        rows * (_PANEL_INCHES * np.clip(tallness, 0.4, 1.3) + 0.8),
+    )
+    # Axes that count from a round number nearby keep UTM's seven digits off the ticks.
+    origin = np.array([grid.x_m[0], grid.y_m[0]])
+    origin = np.where(np.abs(origin) > 1e4, origin // 1000 * 1000, 0)
+    with style.drawing(rows, _COLUMNS, size) as canvas:
+        panels = list(canvas.axes.flat)
+        for axes, name in zip(panels, names, strict=False):
+            _draw_layer(axes, grid, name, origin)
+            _mark_station(axes, model, origin)
+        _draw_evidence(panels[len(names)], model, grid, origin)
+        if plan is not None:
+            for axes in panels[len(names) - 1 : len(names) + 1]:
+                dots = (plan.metres[:, :2] - origin).T
+                axes.scatter(*dots, s=22, c=style.COLOURS[0], marker="+", label="Planned")
+        for axes in panels[: len(names) + 1]:
+            labels = (
+                f"{a} − {o:,.0f} (m)" if o else f"{a} (m)"
+                for a, o in zip("xy", origin, strict=True)
+            )
+            axes.set(aspect="equal", **dict(zip(("xlabel", "ylabel"), labels, strict=True)))
+            axes.locator_params(nbins=5)
+        for axes in panels[len(names) + 1 :]:
+            axes.set_visible(False)
+        marks = panels[len(names)].get_legend_handles_labels()
+        canvas.figure.legend(*marks, loc="outside lower center", ncols=4)
+    drawn = SiteMap(canvas.figure, canvas.png, grid)
+    if path is not None:
+        drawn.save(path)
+    return drawn
+
+
+def _draw_layer(axes: Axes, grid: SiteGrid, name: str, origin: np.ndarray) -> None:
+    title, colours = _LAYERS[name]
+    values, dead = grid.layers[name], grid.layers["coverage"] < 0.5
+    if name != "coverage" and not (dead | np.isnan(values)).all():
+        values = np.where(dead, np.nan, values)
+        _draw_cells(axes, grid, origin, np.where(dead, 0.25, np.nan), cmap="Greys", vmin=0, vmax=1)
+    low, high = (0, 1) if name in ("coverage", "doubt") else np.nanpercentile(values, (0.5, 99.5))
+    image = _draw_cells(axes, grid, origin, values, cmap=colours, vmin=low, vmax=high)
+    ticks = MaxNLocator(6, integer=name == "beam")
+    axes.figure.colorbar(image, ax=axes, shrink=0.8, ticks=ticks)
+    axes.set_title(title)
+
+
+def _draw_cells(axes: Axes, grid: SiteGrid, origin: np.ndarray, values: Any, **look: Any) -> Any:
+    centres = np.array([grid.x_m[[0, -1]], grid.y_m[[0, -1]]]) - origin[:, None]
+    left, right, bottom, top = (centres + np.array([-0.5, 0.5]) * grid.step_m).ravel()
+    extent = left, right, bottom, top
+    return axes.imshow(values, origin="lower", extent=extent, interpolation="nearest", **look)
+
+
+def _mark_station(axes: Axes, model: Model, origin: np.ndarray) -> None:
+    station = model.bs_position
+    if station is not None and _is_near(station[None], model).all():
+        look: dict[str, Any] = {"color": "black", "mec": "white", "ms": 9, "label": "Base station"}
+        axes.plot(*(station[:2] - origin), "^", **look)
+
+
+def _draw_evidence(axes: Axes, model: Model, grid: SiteGrid, origin: np.ndarray) -> None:
+    measured = model.region.positions
+    region = np.where(np.isnan(grid.layers["coverage"]), np.nan, 0.1)
+    _draw_cells(axes, grid, origin, region, cmap="Greys", vmin=0, vmax=1)
+    dots = measured[:: -(-len(measured) // _MOST_DOTS), :2] - origin
+    label = f"Measured ({len(measured):,})"
+    axes.scatter(dots[:, 0], dots[:, 1], s=6, c="black", linewidths=0, label=label)
+    _mark_station(axes, model, origin)
+    axes.set_title("Measurements")
+    if isinstance(model.generator, PathGenerator) and len(sources := model.generator.sources()):
+        near = sources[_is_near(sources[:, :3], model)]
+        shown = near[np.argsort(-near[:, 3])[:_MOST_SOURCES]]
+        sizes = 12 + 200 * np.sqrt(shown[:, 3] / sources[:, 3].max())
+        look: dict[str, Any] = {"facecolors": "none", "edgecolors": style.COLOURS[1], "s": sizes}
+        label = f"Sources, by power ({len(shown)} of {len(sources):,})"
+        axes.scatter(*(shown[:, :2] - origin).T, label=label, **look)
+        axes.set_title("Measurements and sources")
+
+
+def _is_near(points: np.ndarray, model: Model) -> np.ndarray:
+    """Whether the map can take in each of `points` and still show the site."""
+    ground = model.region.positions[:, :2]
+    reach = _SOURCE_REACH * max(np.ptp(ground, axis=0).max(), 5.0)
+    return ((points[:, :2] > ground.min(0) - reach) & (points[:, :2] < ground.max(0) + reach)).all(
+        1
+    )

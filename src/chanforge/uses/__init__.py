@@ -1,0 +1,1 @@
+"""A site model at work: estimating channels, locating users, mapping and planning."""

@@ -1,0 +1,275 @@
+"""The network that turns an observation, and what the site leads one to expect, into a channel.
+
+It never outputs a channel itself. Each stage says how much power each wave of the grid is likely to
+have, and the Gaussian posterior under those powers gives the estimate that the next stage reads.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from jaxtyping import Bool, Complex, Float
+from torch import Tensor, nn
+
+from chanforge.networks.magnitudes import power
+from chanforge.uses.beam_grid import BeamGrid
+from chanforge.uses.wave_posterior import Sighting, WaveBelief
+
+_STAGES = 3
+_WIDTH = 40
+_REACH = 2
+# The network looks at the strongest cells one by one, so its cost doesn't grow with the grid.
+_MOST_CELLS = 768
+_USER_FEATURES = 15
+_CELL_FEATURES = 8
+# Before training, a stage is a step of expectation-maximisation with a little of each prior.
+_FIRST_MIXTURE = (1.0, 0.5, 0.05, 0.01, 0.003)
+
+
+class Expectation(NamedTuple):
+    """What the site model says of each user before anything is observed.
+
+    Attributes:
+        spectrum: each cell's share of the power.
+        level: the logarithm of the power of an entry.
+        placed: whether these are for the user's position, and not for the whole site.
+    """
+
+    spectrum: Float[Tensor, "users cells"]
+    level: Float[Tensor, " users"]
+    placed: Bool[Tensor, " users"]
+
+
+@dataclass(frozen=True)
+class Inference:
+    """The estimate after each stage, the last one's expected NMSE, and the log odds of a misfit."""
+
+    channels: list[Tensor]
+    nmse: Float[Tensor, " users"]
+    misfit: Float[Tensor, " users"]
+
+
+class SiteEstimator(nn.Module):
+    """Its buffers are the site's own: the hardware's response, and the mean spectrum and level."""
+
+    response: Tensor
+    site_spectrum: Tensor
+    site_level: Tensor
+
+    def __init__(self, grid: BeamGrid, entries: int) -> None:
+        super().__init__()
+        neighbours = grid.neighbours(_REACH)
+        self.grid, self._tables = grid, torch.cat([_sum_places(grid).to(neighbours), neighbours], 1)
+        self.register_buffer("response", torch.zeros(entries, 2))
+        self.register_buffer("site_spectrum", torch.zeros(grid.cells))
+        self.register_buffer("site_level", torch.zeros(()))
+        features = _CELL_FEATURES + 2 * neighbours.shape[1] + 4 * len(grid.shape)
+        self.stages = nn.ModuleList(_Stage(features) for _ in range(_STAGES))
+        self.verdict = nn.Sequential(
+            nn.Linear(_USER_FEATURES + 3 + 2 * _WIDTH, _WIDTH), nn.SiLU(), _silent(_WIDTH, 4)
+        )
+
+    def site_expectation(self, users: int) -> Expectation:
+        """For users of unknown position."""
+        level = self.site_level.expand(users)
+        return Expectation(self.site_spectrum.expand(users, -1), level, torch.zeros_like(level) > 0)
+
+    def forward(
+        self,
+        observed: Complex[Tensor, "users entries"],
+        mask: Bool[Tensor, "users entries"],
+        noise: Float[Tensor, " users"],
+        usual_snr: Float[Tensor, "users 2"],
+        expected: Expectation,
+    ) -> Inference:
+        response = torch.view_as_complex(self.response)
+        sighting = Sighting(self.grid, response, observed, mask, noise, usual_snr)
+        clues = _Clues(sighting, expected, self.site_spectrum, self._tables)
+        belief = sighting.first_belief(0.7 * clues.local + 0.2 * clues.site + 0.1 * clues.flat)
+        left, summary = torch.ones_like(sighting.noise), noise.new_zeros(len(noise), 2 * _WIDTH)
+        estimates = []
+        for stage in self.stages:
+            powers, kept, summary = stage(clues, belief, left, summary)
+            belief = sighting.belief(powers, belief.waves * kept)
+            channels, left = sighting.channels(belief)
+            estimates.append(channels * sighting.scale)
+
+        with torch.no_grad():
+            errors = self._error_parts(sighting, belief, left).log()
+            features = torch.cat([clues.of_users(belief, left), errors / 4], 1)
+        verdict = 3 * self.verdict(torch.cat([features, summary.detach()], 1))
+        if not self.training:
+            misfit = verdict[:, 3:].sigmoid()
+            estimates[-1] = sighting.guarded(channels, belief, misfit) * sighting.scale
+        return Inference(estimates, (errors + verdict[:, :3]).exp().sum(1), verdict[:, 3])
+
+    def _error_parts(self, sighting: Sighting, belief: WaveBelief, left: Tensor) -> Tensor:
+        """Rough NMSEs from noise, from waves that the mask confuses, and from the unexplained."""
+        weights = power(torch.view_as_complex(self.response))[None]
+        unmasked = self.grid.spread(belief.powers, self.grid.leakage(weights / weights.sum()))
+        shares = belief.powers / belief.powers.sum(1, keepdim=True)
+        shares = shares / (belief.seen + sighting.cell_noise)
+        resolved = (sighting.noise / sighting.count).minimum(sighting.cell_noise)
+        noisy = (shares * resolved).sum(1, keepdim=True)
+        confused = (shares * (belief.seen - unmasked).clamp(min=0)).sum(1, keepdim=True)
+        hidden = 1 - sighting.mask.mean(1, keepdim=True)
+        excess = (left - sighting.noise).clamp(min=0) * (hidden + sighting.noise / left)
+        return (
+            torch.cat([1.5 * noisy, 0.3 * confused, excess / sighting.signal], 1)
+            + 1e-3 * noisy
+            + 1e-12
+        )
+
+
+class _Clues:
+    """The network's inputs. Powers are logarithms against the noise, so no scale is special."""
+
+    def __init__(
+        self, sighting: Sighting, expected: Expectation, site_spectrum: Tensor, tables: Tensor
+    ) -> None:
+        self.sighting, self._tables, grid = sighting, tables, sighting.grid
+        self.local, self.site = sighting.signal * expected.spectrum, sighting.signal * site_spectrum
+        self.flat = sighting.signal / grid.cells
+        self._observed = power(sighting.amplitudes)
+        self._local_seen = grid.spread(self.local, sighting.leakage)
+        self._local_lines, self._local_margins = _sums(grid.unflatten(self.local))
+
+        noise, total = sighting.cell_noise, self._observed.mean(1, keepdim=True)
+        surprise = expected.level[:, None] - 2 * sighting.scale.log()
+        columns = [
+            noise.log() / 4 + 1,
+            sighting.signal.log(),
+            2 * sighting.borrowed,
+            ((1 - sighting.noise) / sighting.signal / 2).tanh(),
+            sighting.mask.mean(1, keepdim=True).clamp(min=1e-3).log(),
+            expected.placed[:, None].float(),
+            (surprise / 3).clamp(-3, 3),
+            ((surprise - sighting.signal.log()) / 2).tanh(),
+            self._level(self._observed.amax(1, keepdim=True)),
+        ]
+        for prior in (self.local, self.site):
+            matched = (self._observed * prior).sum(1, keepdim=True) / sighting.signal
+            columns.append(((matched + 0.01 * noise) / (total + 0.01 * noise)).log() / 2)
+        self._constant = torch.cat(columns, 1)
+
+    def of_users(self, belief: WaveBelief, left: Tensor) -> Tensor:
+        found, noise = power(belief.waves), self.sighting.cell_noise
+        total = found.sum(1, keepdim=True) + 0.01 * noise
+        columns = [
+            (left / (noise * self.sighting.count) + 0.01).log(),
+            self._level(total),
+            self._level(power(belief.unexplained).amax(1, keepdim=True)),
+            (found * (self.local / self.flat + 0.01).log()).sum(1, keepdim=True) / total / 2,
+        ]
+        return torch.cat([self._constant, *columns], 1)
+
+    def of_cells(self, belief: WaveBelief, found: Tensor, drafted: Tensor) -> tuple[Tensor, Tensor]:
+        """The cells that matter most, and their features."""
+        grid, unexplained = self.sighting.grid, power(belief.unexplained)
+        urgency = drafted + unexplained * (self.sighting.count / grid.cells / 4)
+        cells = urgency.topk(min(_MOST_CELLS, -(-grid.cells // 4)), sorted=False).indices
+        own = [found, self.local, self._observed, unexplained, self._local_seen, self.site]
+        picked = [values.gather(1, cells) for values in (*own, belief.powers, belief.seen)]
+        places = self._tables.index_select(0, cells.flatten()).unflatten(0, cells.shape).mT
+        axes = len(grid.shape)
+        steps, lines = places[:, :axes].flatten(1), places[:, axes : 2 * axes].flatten(1)
+        around = places[:, 2 * axes :].flatten(1)
+        found_lines, found_margins = _sums(grid.unflatten(found))
+        picked += [margins.gather(1, steps) for margins in (found_margins, self._local_margins)]
+        picked += [sums.gather(1, lines) for sums in (found_lines, self._local_lines)]
+        picked += [values.gather(1, around) for values in (found, self.local)]
+        levels = self._level(torch.cat(picked, 1)).unflatten(1, (-1, cells.shape[1]))
+        contrasts = levels[:, _CELL_FEATURES + 4 * axes :].unflatten(1, (2, -1))
+        contrasts.sub_(levels[:, :2, None]).mul_(2)
+        # Differences are of one size at every SNR, and so are learned sooner.
+        levels[:, 1 : _CELL_FEATURES + 4 * axes] -= levels[:, :1]
+        levels[:, 0] = (levels[:, 0] / 2).tanh() * 2
+        return cells, levels
+
+    def _level(self, powers: Tensor) -> Tensor:
+        return (powers / self.sighting.cell_noise).add_(0.003).log_().mul_(1 / 3)
+
+
+class _Stage(nn.Module):
+    """Drafts all powers as a mixture of five spectra, and then corrects the strongest cells."""
+
+    def __init__(self, features: int) -> None:
+        super().__init__()
+        self.user = nn.Sequential(nn.Linear(_USER_FEATURES + 2 * _WIDTH, _WIDTH), nn.SiLU())
+        self.mixture = _silent(_WIDTH, len(_FIRST_MIXTURE) + 1)
+        self.first, self.first_context = (
+            nn.Linear(features, _WIDTH, False),
+            nn.Linear(_WIDTH, _WIDTH),
+        )
+        self.second = nn.Linear(_WIDTH, _WIDTH, False)
+        self.second_context = nn.Linear(3 * _WIDTH, _WIDTH)
+        self.last, self.shortcut = _silent(_WIDTH, 2), _silent(features, 2)
+
+    def forward(
+        self, clues: _Clues, belief: WaveBelief, left: Tensor, summary: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """New powers, the share of each wave's amplitude to start from, and a summary of them."""
+        with torch.no_grad():
+            noise = clues.sighting.cell_noise
+            found = power(belief.waves) * belief.seen / belief.powers
+            doubt = belief.powers * noise / (belief.seen + noise)
+            user_features = clues.of_users(belief, left)
+        user = self.user(torch.cat([user_features, summary], 1))
+        *mixture, kept = self.mixture(user).split(1, 1)
+        spectra = (found, doubt, clues.local, clues.site, clues.flat)
+        weights = [
+            first * _bounded(w).exp() for first, w in zip(_FIRST_MIXTURE, mixture, strict=True)
+        ]
+        drafted = weights[-1] * spectra[-1]
+        for weight, spectrum in zip(weights[:-1], spectra[:-1], strict=True):
+            drafted = drafted.addcmul(weight, spectrum)
+
+        with torch.no_grad():
+            cells, features = clues.of_cells(belief, found, drafted)
+            shares = drafted.gather(1, cells)
+            pooling = torch.stack([shares, torch.ones_like(shares)], 1)
+            pooling /= pooling.sum(2, keepdim=True)
+        hidden = _on_cells(self.first, features, self.first_context(user)).relu_()
+        context = self.second_context(torch.cat([user, (pooling @ hidden.mT).flatten(1)], 1))
+        hidden = _on_cells(self.second, hidden, context).relu_()
+        direct = _on_cells(self.shortcut, features, self.shortcut.bias)
+        factors, keeping = (_on_cells(self.last, hidden, self.last.bias) + direct).unbind(1)
+        powers = drafted.scatter(1, cells, drafted.gather(1, cells) * _bounded(2 * factors).exp())
+        kept = kept.sigmoid().expand_as(powers).scatter(1, cells, (2 * keeping + 1).sigmoid())
+        return powers, kept, (pooling @ hidden.mT).flatten(1)
+
+
+def _silent(inputs: int, outputs: int) -> nn.Linear:
+    layer = nn.Linear(inputs, outputs)
+    nn.init.zeros_(layer.weight)
+    nn.init.zeros_(layer.bias)
+    return layer
+
+
+def _bounded(logarithms: Tensor) -> Tensor:
+    return 7 * (logarithms / 7).tanh()
+
+
+def _on_cells(layer: nn.Linear, features: Tensor, bias: Tensor) -> Tensor:
+    """`layer` on (users, features, cells), which needs no transposed copy."""
+    return torch.baddbmm(bias[..., None], layer.weight.expand(len(features), -1, -1), features)
+
+
+def _sums(powers: Tensor) -> tuple[Tensor, Tensor]:
+    """For each axis in turn, the mean power on each line along it; and the power at each step."""
+    axes = range(1, powers.ndim)
+    lines = [powers.mean(axis, keepdim=True) for axis in axes]
+    margins = [powers[..., None].sum([a for a in (*axes, -1) if a != axis]) for axis in axes]
+    return torch.cat([line.flatten(1) for line in lines], 1), torch.cat(margins, 1)
+
+
+def _sum_places(grid: BeamGrid) -> Tensor:
+    """Where each cell's steps, and then its lines, are among the results of `_sums`."""
+    steps, lines, first_step, first_line = [], [], 0, 0
+    for axis, index in enumerate(torch.unravel_index(torch.arange(grid.cells), grid.shape)):
+        flat = (*grid.shape[:axis], 1, *grid.shape[axis + 1 :])
+        line = torch.arange(grid.cells // grid.shape[axis]).view(flat)
+        steps.append(first_step + index)
+        lines.append(first_line + line.expand(grid.shape).flatten())
+        first_step, first_line = first_step + grid.shape[axis], first_line + line.numel()
+    return torch.stack(steps + lines, 1)

@@ -1,0 +1,207 @@
+"""Trains the estimator on generated channels, seen through random masks and noise."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from jaxtyping import Bool, Complex, Float
+from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits
+
+from chanforge.generators.model import Model
+from chanforge.networks.magnitudes import power
+from chanforge.training.loop import TrainingSettings, train
+from chanforge.training.randomness import seeded_weights
+from chanforge.uses.beam_grid import BeamGrid
+from chanforge.uses.estimator import Expectation, SiteEstimator
+from chanforge.uses.site_draws import channels_at, covered_positions, hardware_phases, row_runs
+
+DRAWS = 16
+_CHANNELS_PER_PLACE = 6
+_MOST_PLACES = 4096
+_POOL_CELLS = 2**24
+# Training costs about this many cells' worth of work, counting each user as a few hundred more.
+_WORK = 6e7
+_USER_CELLS = 1200
+_BATCH_WORK = 2**16
+_SNR_DB = (-15.0, 35.0)
+_POSITION_ERROR_M = 5.0
+FOREIGN_SHARE = 0.1
+UNKNOWN_SPREAD = 1e6
+LR = 5e-3
+_UNPLACED_SHARE = 0.25
+
+
+def expectation_at(
+    estimator: SiteEstimator, model: Model, positions: Float[np.ndarray, "users 3"], *key: int
+) -> Expectation:
+    """The mean spectrum and level of a few draws at each position."""
+    response = torch.view_as_complex(estimator.response)
+    spectra, levels = [], []
+    for rows in row_runs(len(positions), DRAWS * estimator.grid.cells):
+        shapes, level = channels_at(model, positions[rows].repeat(DRAWS, axis=0), *key, rows.start)
+        shapes = shapes * response.sgn().conj()
+        parts = [
+            power(estimator.grid.analyse(shapes[DRAWS * part.start : DRAWS * part.stop]))
+            .unflatten(0, (-1, DRAWS))
+            .sum(1)
+            for part in row_runs(len(shapes) // DRAWS, DRAWS * estimator.grid.cells, 2**17)
+        ]
+        spectra.append(torch.cat(parts))
+        levels.append(level.view(-1, DRAWS).mean(1))
+    spectrum, level = torch.cat(spectra), torch.cat(levels)
+    spectrum /= spectrum.sum(1, keepdim=True).clamp(min=1e-30)
+    return Expectation(spectrum, level, torch.ones_like(level, dtype=torch.bool))
+
+
+def untrained_estimator(model: Model) -> SiteEstimator:
+    with seeded_weights(0):
+        grid = BeamGrid(model.layout, model.device)
+        return SiteEstimator(grid, math.prod(model.channel_shape)).to(model.device)
+
+
+def trained_estimator(model: Model, steps: int | None = None) -> SiteEstimator:
+    estimator = untrained_estimator(model)
+    cost = estimator.grid.cells + _USER_CELLS
+    batch = max(4, round(_BATCH_WORK / cost))
+    steps = steps or max(20, round(_WORK / (batch * cost)))
+    pool = _Pool.of(model, estimator, steps * batch)
+
+    def batch_loss(random: torch.Generator) -> Tensor:
+        channels, expected, foreign = pool.cases(estimator, batch, random)
+        mask = _random_masks(model.channel_shape, batch, random)
+        low, high = _SNR_DB
+        noise = 10 ** (-(low + (high - low) * _uniform(random, batch) ** 1.5) / 10)
+        observed = channels + noise.sqrt()[:, None] * _normal(random, *channels.shape)
+        inference = estimator(observed, mask, noise, _usual_snr(1 / noise, random), expected)
+        errors = torch.stack([power(each - channels).mean(1) for each in inference.channels])
+        # Each case counts against the error expected of it, or low SNRs would be all that count.
+        usual = (inference.nmse + 0.1 * errors).detach()
+        accuracy = (errors / usual).mean(1)
+        honesty = (errors[-1].detach() / inference.nmse + inference.nmse.log()).mean()
+        misfit = binary_cross_entropy_with_logits(inference.misfit, foreign.float())
+        return accuracy[-1] + 0.3 * accuracy[:-1].sum() + honesty + misfit
+
+    settings = TrainingSettings(steps, LR, "linear", betas=(0.9, 0.98))
+    train(estimator, batch_loss, settings, 0, "Training the estimator")
+    return estimator
+
+
+@dataclass(frozen=True)
+class _Pool:
+    """Places with what is expected at each, and channels of unit power drawn at or near them."""
+
+    shape: tuple[int, ...]
+    expected: Expectation
+    channels: Complex[Tensor, "places each entries"]
+    levels: Float[Tensor, "places each"]
+
+    @classmethod
+    def of(cls, model: Model, estimator: SiteEstimator, cases: int) -> "_Pool":
+        """Also tells `estimator` what holds for the whole site."""
+        count = max(16, min(_MOST_PLACES, _POOL_CELLS // estimator.grid.cells, cases // 3))
+        places, rng = covered_positions(model, count), np.random.default_rng(0)
+        extent = np.linalg.norm(places[:, :2].std(0))
+        widest = max(_POSITION_ERROR_M, 0.03 * extent)
+        errors = widest * rng.random((count, _CHANNELS_PER_PLACE, 1))
+        errors[:, : _CHANNELS_PER_PLACE // 2] = 0
+        true = places[:, None] + errors * rng.normal(size=(*errors.shape[:2], 3)) * [1, 1, 0]
+        channels, levels = channels_at(model, true.reshape(-1, 3), 0)
+
+        response = power(channels).mean(0).sqrt() * hardware_phases(model)
+        estimator.response.copy_(torch.view_as_real(response))
+        expected = expectation_at(estimator, model, places, 1)
+        estimator.site_spectrum.copy_(expected.spectrum.mean(0))
+        estimator.site_level.copy_(levels.mean())
+        shape = model.channel_shape
+        return cls(shape, expected, channels.unflatten(0, (count, -1)), levels.view(count, -1))
+
+    def cases(
+        self, estimator: SiteEstimator, count: int, random: torch.Generator
+    ) -> tuple[Tensor, Expectation, Tensor]:
+        """Channels of unit power, what is expected of them, and which are of another site.
+
+        The real site differs from the model, so some get paths or a gain that it doesn't foresee.
+        """
+        places, others = (self._pick(len(self.channels), count, random) for _ in range(2))
+        each = self._pick(_CHANNELS_PER_PLACE, count, random)
+        channels, strangers = self.channels[places, each], self.channels[others, each]
+        unforeseen = 10 ** (-0.3 - _uniform(random, count, 1)) * _chance(random, 0.3, count, 1)
+        foreign = _chance(random, FOREIGN_SHARE, count)
+        disguised = self._disguised(strangers, random)
+        channels = torch.where(foreign[:, None], disguised, channels + unforeseen * strangers)
+        channels = channels / power(channels).mean(1, keepdim=True).sqrt().clamp(min=1e-9)
+
+        placed, site = ~_chance(random, _UNPLACED_SHARE, count), estimator.site_expectation(count)
+        spectrum = torch.where(placed[:, None], self.expected.spectrum[places], site.spectrum)
+        level = torch.where(placed, self.expected.level[places], site.level)
+        rescaled = foreign | _chance(random, 0.15, count)
+        level = level - self.levels[places, each] + rescaled * 8 * _normal(random, count).real
+        return channels, Expectation(spectrum, level, placed), foreign
+
+    def _disguised(self, channels: Tensor, random: torch.Generator) -> Tensor:
+        """As from another site: at other angles and delays, some with no structure to speak of."""
+        count = len(channels)
+        channels = channels.view(count, *self.shape)
+        for axis, size in enumerate(self.shape, 1):
+            steps = torch.arange(size, device=channels.device)
+            cycles = _uniform(random, count, 1) * steps * _chance(random, 0.6, count, 1)
+            cycles = cycles + _uniform(random, count, size) * _chance(random, 0.15, count, 1)
+            turns = (2j * math.pi * cycles).exp()
+            channels = channels * _along(turns, axis, len(self.shape))
+        diffuse = 3 * _uniform(random, count, 1) * _chance(random, 0.2, count, 1)
+        return channels.flatten(1) + diffuse * _normal(random, count, math.prod(self.shape))
+
+    @staticmethod
+    def _pick(among: int, count: int, random: torch.Generator) -> Tensor:
+        return torch.randint(among, (count,), generator=random, device=random.device)
+
+
+def _usual_snr(snr: Float[Tensor, " users"], random: torch.Generator) -> Float[Tensor, "users 2"]:
+    """The mean and variance of SNRs that `snr` may have come from: close together, or far apart."""
+    spread = 10 ** (-_uniform(random, len(snr)))
+    untypical = 1 + 4 * _chance(random, 0.03, len(snr))
+    mean = snr * (spread * untypical * _normal(random, len(snr)).real).exp()
+    variance = (spread * mean) ** 2 + UNKNOWN_SPREAD * _chance(random, 0.4, len(snr))
+    return torch.stack([mean, variance], 1)
+
+
+def _random_masks(
+    shape: tuple[int, ...], count: int, random: torch.Generator
+) -> Bool[Tensor, "users entries"]:
+    """Along each axis all, a comb, a run or a random part; and now and then, scattered entries."""
+    mask = _uniform(random, count, math.prod(shape)) < 0.1 + _uniform(random, count, 1)
+    mask = (mask | _chance(random, 0.92, count, 1)).view(count, *shape)
+    for axis, size in enumerate(shape, 1):
+        is_band = axis == 3
+        sparsest = min(size, 12 if is_band else 5)
+        step = (2 * (max(sparsest, 2) / 2) ** _uniform(random, count, 1)).round()
+        places = (
+            torch.arange(size, device=mask.device) + (size * _uniform(random, count, 1)).floor()
+        )
+        comb, run = places % step == 0, places % size < size / step.sqrt()
+        scattered = _uniform(random, count, size).argsort(1) < size / step
+        kind = _uniform(random, count, 1)
+        part = torch.where(kind < (0.7 if is_band else 0.15), comb, scattered).where(
+            kind < 0.9, run
+        )
+        whole = _chance(random, 0.55 if size > 4 else 0.9, count, 1) | (size == 1)
+        mask = mask & _along(part | whole, axis, len(shape))
+    return mask.flatten(1)
+
+
+def _along(values: Tensor, axis: int, axes: int) -> Tensor:
+    return values.view(len(values), *(-1 if each == axis else 1 for each in range(1, axes + 1)))
+
+
+def _uniform(random: torch.Generator, *shape: int) -> Tensor:
+    return torch.rand(shape, generator=random, device=random.device)
+
+
+def _chance(random: torch.Generator, probability: float, *shape: int) -> Tensor:
+    return _uniform(random, *shape) < probability
+
+
+def _normal(random: torch.Generator, *shape: int) -> Tensor:
+    return torch.randn(shape, generator=random, device=random.device, dtype=torch.complex64)

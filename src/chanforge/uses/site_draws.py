@@ -1,0 +1,67 @@
+"""What the uses ask of a site model, in the forms that they work with."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from jaxtyping import Complex, Float
+from torch import Tensor
+
+from chanforge.formats.copying import slabs
+from chanforge.generators.deployment import draw
+from chanforge.generators.interface import PathGenerator
+from chanforge.generators.model import Model
+from chanforge.training.randomness import RowNoise
+
+# The first part of a key for noise, apart from those of `Purpose`.
+_PURPOSE = 100
+
+
+def row_runs(rows: int, values_per_row: int, values: int = 2**21) -> Iterator[slice]:
+    """Runs of rows with about `values` values in each."""
+    return slabs(rows, max(1, values // values_per_row))
+
+
+def covered_positions(model: Model, count: int, seed: int = 0) -> Float[np.ndarray, "count 3"]:
+    """Positions spread over the part of the measured region that has a path."""
+    return model.draws(count, seed=seed).positions
+
+
+def channels_at(
+    model: Model, positions: Float[np.ndarray, "users 3"], *key: int
+) -> tuple[Complex[Tensor, "users entries"], Float[Tensor, " users"]]:
+    """One draw with a path at each position, split as by `split_level`."""
+    entries = math.prod(model.channel_shape)
+    shapes = torch.empty(len(positions), entries, dtype=torch.complex64, device=model.device)
+    levels = torch.empty(len(positions), device=model.device)
+    for rows in row_runs(len(positions), max(entries, 1024)):
+        drawn = draw(model.generator, positions[rows], RowNoise(_PURPOSE, *key, rows.start))
+        shapes[rows], levels[rows] = split_level(drawn, model.device)
+    return shapes, levels
+
+
+def split_level(
+    channels: Complex[np.ndarray, "users ..."], device: torch.device
+) -> tuple[Complex[Tensor, "users entries"], Float[Tensor, " users"]]:
+    """Flat channels whose entries have unit mean power, and the logarithm of that power."""
+    flat = np.require(channels, np.complex64, ["C", "W"]).reshape(len(channels), -1)
+    parts = torch.view_as_real(torch.from_numpy(flat).to(device)).flatten(1)
+    # By way of the peak: the square of a float32 below 1e-19 underflows.
+    peaks = parts.abs().amax(1, keepdim=True).clamp(min=1e-37)
+    parts = parts / peaks
+    sizes = (parts.norm(dim=1, keepdim=True) / math.sqrt(flat.shape[1])).clamp(min=1e-9)
+    shapes = torch.view_as_complex(parts.div_(sizes).unflatten(1, (-1, 2)))
+    return shapes, 2 * (peaks.log() + sizes.log())[:, 0]
+
+
+def hardware_phases(model: Model) -> Complex[Tensor, " entries"]:
+    """The phase that the ports' cables and filters give each entry, where the model found it."""
+    phases = np.ones((*model.channel_shape, 1)[:3], np.complex64)
+    if isinstance(model.generator, PathGenerator):
+        rig = model.generator.rig
+        ends = (rig.station, rig.user) if rig.uplink else (rig.user, rig.station)
+        for other_axis, end in zip((1, 0), ends, strict=True):
+            if end.responses is not None:
+                phases *= np.expand_dims(np.exp(1j * np.angle(end.responses)), other_axis)
+    return torch.tensor(phases.ravel(), device=model.device)
