@@ -2,6 +2,13 @@ import numpy as np
 import pytest
 
 from chanforge import ChannelSet
+from chanforge.tasks.feedback import learning
+
+
+@pytest.fixture(autouse=True)
+def small_codebooks(monkeypatch):
+    monkeypatch.setattr(learning, "FEWEST_ROWS", 256)
+    monkeypatch.setattr(learning, "_TRIAL_ROWS", 64)
 
 
 @pytest.fixture(scope="session")

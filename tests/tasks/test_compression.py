@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from chanforge import ChannelSet, Compressor, InputError, train_task
-from chanforge.tasks.compression import CompressionSettings, eigenvector_similarity
+from chanforge.tasks.compression import CompressionSettings
 
 
 @pytest.fixture(scope="module")
@@ -87,11 +87,11 @@ def test_power_outside_the_kept_taps_counts_as_error(rays):
     assert figures["ratio"] == 8
 
 
-def test_sgcs_ignores_phase_and_is_the_squared_cosine():
-    first = np.diag([2.0, 1.0]).astype(complex)[None, :, :, None]
-    turned = np.array([[np.cos(0.5), 1j * np.sin(0.5)], [0, 0]])[None, :, :, None]
-    assert eigenvector_similarity(first, 3j * first) == pytest.approx(1)
-    assert eigenvector_similarity(first, turned) == pytest.approx(np.cos(0.5) ** 2)
+def test_the_references_stand_beside_the_sgcs_at_its_payload(rays):
+    figures = train_task("compression", rays(20), rays(20, seed=1), steps=1, bits=2).figures
+    beam, combination = figures["references"].values()
+    assert (figures["payload_bits"], beam["payload_bits"], combination["sgcs"]) == (8, 5, None)
+    assert beam["sgcs"] > 0.95 > figures["sgcs"]
 
 
 def test_random_phase_teaches_the_phases_that_were_not_measured(rays):

@@ -11,8 +11,13 @@ from chanforge import ChannelSet, Compressor, InputError, load, train_task
 from chanforge.tasks.training import TASKS
 
 # Prediction needs routes, and has tests of its own.
-every_task = pytest.mark.parametrize("task", [task for task in TASKS if task != "prediction"])
-HEADLINES = {"compression": "nmse_db", "alignment": "snr_db", "beam-prediction": "power_loss_db"}
+HEADLINES = {
+    "feedback": "sgcs",
+    "compression": "nmse_db",
+    "alignment": "snr_db",
+    "beam-prediction": "power_loss_db",
+}
+every_task = pytest.mark.parametrize("task", HEADLINES)
 
 
 @every_task
@@ -52,11 +57,17 @@ def test_an_overlap_is_found_even_after_a_conversion(task, rays, tmp_path):
 @every_task
 @pytest.mark.parametrize(
     ("layout", "message"),
-    [({"tx": (4,)}, "same arrays"), ({"tx": (2, 4)}, "--tx"), ({"tones": 2}, "subcarriers")],
+    [({"tx": (4,)}, "same arrays"), ({"tones": 2}, "subcarriers")],
 )
 def test_sets_with_different_arrays_are_refused(task, layout, message, rays):
     with pytest.raises(InputError, match=message):
         train_task(task, rays(20), rays(20, seed=1, **layout))
+
+
+@pytest.mark.parametrize("task", ["compression", "alignment", "beam-prediction"])
+def test_a_line_is_not_taken_for_a_panel(task, rays):
+    with pytest.raises(InputError, match="--tx"):
+        train_task(task, rays(20), rays(20, seed=1, tx=(2, 4)))
 
 
 @every_task
@@ -76,7 +87,7 @@ def test_fine_tuning_starts_from_the_model_and_leaves_it_alone(task, rays, tmp_p
     assert model.score(test) == figures
     assert train_task(task, rays(20, seed=2), test, model=path, steps=2).figures == tuned
     assert tuned[headline] != train_task(task, rays(20, seed=2), test, steps=2).figures[headline]
-    with pytest.raises(InputError, match=r"Fine-tuning .* has no setting 'bs_side'"):
+    with pytest.raises(InputError, match="Fine-tuning can't change --bs-side"):
         model.fine_tune(rays(20), bs_side="rx")
 
 
@@ -119,7 +130,11 @@ def test_the_command_trains_saves_and_scores_again(task, files, cli):
     ("arguments", "message"),
     [
         ("compression", "Give channels to train on"),
-        ("compression --model m --ratio 4", "--ratio applies to training"),
+        ("compression --model m --checkpoint c", "--checkpoint applies to training"),
+        ("feedback --train train.npz --payload 0", "payload must be a whole number from 1"),
+        ("feedback --train train.npz --payload 30,many", "Give bits"),
+        ("feedback --train train.npz --rank 3", "rank of at most 2"),
+        ("feedback --train train.npz --plot curve.html", "End its name with .png"),
         ("compression --train test.npz", "overlaps"),
         ("compression --train train.npz --out test.npz", "would replace an input"),
         ("compression --train train.npz --ratio 0", "ratio must be a number of at least 1"),

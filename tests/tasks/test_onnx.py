@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from chanforge import Aligner, Compressor, InputError
+from chanforge.tasks.feedback.model import FeedbackCodec
 from chanforge.tasks.images import Imaging
 from chanforge.tasks.real_images import RealImaging
 
@@ -57,3 +58,14 @@ def test_the_command_writes_onnx_under_that_name(rays, cli, tmp_path, monkeypatc
         np.testing.assert_allclose(exported, parts(own), atol=1e-4)
     with pytest.raises(InputError, match="ONNX is for other programs"):
         Aligner.load("engine.onnx")
+
+
+def test_the_feedback_encoder_and_decoder_pass_the_same_bits(rays, tmp_path):
+    layout = {"rx": (2,), "tx": (4,), "tones": 6}
+    model = FeedbackCodec.fit(rays(40, **layout), payload=16, steps=1)
+    _, encoder, decoder = model.export(tmp_path / "codec.onnx")
+    channels = rays(30, seed=1, **layout).channels + rays(30, seed=2, **layout).channels / 2
+    (bits,) = run(encoder, channels=parts(channels))
+    assert (bits == model.encode(channels)).all(1).mean() > 0.9
+    (precoders,) = run(decoder, bits=bits[:1])
+    np.testing.assert_allclose(precoders, parts(model.decode(bits[:1])), atol=1e-5)

@@ -45,17 +45,24 @@ class TaskRun(Group):
     reading: Reading
 
     def inputs(self, settings: dict[str, Any]) -> list[Path | None]:
-        given = [*vars(self.reading).values(), *settings.values()]
+        given = [*vars(self.reading).values(), *settings.values(), *self.scoring().values()]
         return [self.train, self.test, self.model, *(f for f in given if isinstance(f, Path))]
 
+    def scoring(self) -> dict[str, Any]:
+        """The keywords that both `train_task` and a model's `score` take."""
+        return {"seed": self.seed}
 
-def task_command(task: str, settings: type, text: str) -> Callable[..., None]:
+
+def task_command(
+    task: str, settings: type, text: str, run_options: type = TaskRun
+) -> Callable[..., None]:
     """The command that runs `task`, with an option for each field of its `TaskSettings`."""
 
     def command(run: TaskRun, options: Any) -> None:
         show_figures(run_task(task, run, given_settings(settings, options)), run.as_json)
 
-    command.__annotations__["options"], command.__doc__ = options_of(settings), text
+    command.__annotations__ |= {"run": run_options, "options": options_of(settings)}
+    command.__doc__ = text
     return grouped(command)
 
 
@@ -73,41 +80,68 @@ def given_settings(settings: type, options: Group) -> dict[str, Any]:
 
 def run_task(task: str, run: TaskRun, settings: dict[str, Any]) -> dict[str, Any]:
     """Train, fine-tune or only load a model, write it if asked, and return its figures."""
+    return run_tasks(task, run, {"": settings})[0].figures
+
+
+def run_tasks(task: str, run: TaskRun, variants: dict[str, dict[str, Any]]) -> list[Any]:
+    """A `TaskResult` for each of several settings, whose key ends the name of its model."""
     from chanforge.dataset.files import load_all
 
+    settings = next(iter(variants.values()))
+    inputs, results = run.inputs(settings), []
     if run.train is None:
-        _check_only_scoring(run, settings)
+        _check_only_scoring(run)
     if run.out is not None:
-        _check_out(task, run.out, run.inputs(settings))
-    with run.resuming.keeping(run.train and run.out, run.inputs(settings)):
-        tested, trained = load_all([run.test, run.train], **run.reading.given())
+        check_output(run.out, inputs)
+        check_extension(run.out, "a model", ".safetensors", ".onnx")
+    outs = [run.out and run.out.with_stem(run.out.stem + ending) for ending in variants]
+    for out in filter(None, outs):
+        _check_model_files(task, out, inputs)
+    with run.resuming.keeping(run.train and run.out, inputs):
+        test, train = load_all([run.test, run.train], **run.reading.given())
 
-        from chanforge.tasks.training import as_task_model, train_task
+        from chanforge.tasks.training import TaskResult, as_task_model, train_task
 
-        if trained is None:
-            model = as_task_model(task, run.model, run.device)
-            figures = model.score(tested, seed=run.seed)
-        else:
-            model, figures = train_task(
-                task, trained, tested, seed=run.seed, device=run.device, model=run.model, **settings
-            )
-        if run.out is not None:
-            model.save(run.out)
-            logger.info(f"Wrote the model to {', '.join(map(str, model.files_at(run.out)))}.")
-    return figures
+        for out, settings in zip(outs, variants.values(), strict=True):
+            if train is None:
+                model = as_task_model(task, run.model, run.device)
+                figures = model.score(test, **run.scoring() | settings)
+            else:
+                model, figures = train_task(
+                    task,
+                    train,
+                    test,
+                    device=run.device,
+                    model=run.model,
+                    **run.scoring() | settings,
+                )
+            if out is not None:
+                model.save(out)
+                logger.info(f"Wrote the model to {', '.join(map(str, model.files_at(out)))}.")
+            results.append(TaskResult(model, figures))
+    return results
 
 
 def show_figures(figures: dict[str, Any], as_json: bool) -> None:
-    from chanforge.reporting.terminal import numbers_text
+    from chanforge.reporting.terminal import numbers_text, wrapped
 
     if as_json:
         print_json(figures)
         return
-    references = figures.pop("references", {})
-    counts = {name: value for name, value in figures.items() if isinstance(value, int)}
-    scores = {name: value for name, value in figures.items() if name not in counts}
-    print(numbers_text({"trained": scores} | {n: r for n, r in references.items() if r}))
-    print(", ".join(f"{name} {count:,}" for name, count in counts.items()))
+    references = figures.get("references", {})
+    columns = {name for reference in references.values() for name in reference}
+    counts = {n: v for n, v in figures.items() if isinstance(v, int) and n not in columns}
+    rows = {"trained": {name: v for name, v in figures.items() if name not in counts}}
+    notes = [", ".join(f"{name}={count:,}" for name, count in counts.items())]
+    for name, reference in references.items():
+        if "least_bits" not in reference:
+            rows[name] = reference
+        elif least := reference["least_bits"]:
+            notes.append(f"{name} needs at least {least:,} bits.")
+    for name, row in rows.items():
+        later = enumerate(row.get("layer_sgcs", [])[1:], 2)
+        rows[name] = row | {f"sgcs_layer_{layer}": sgcs for layer, sgcs in later}
+    print(numbers_text(rows), *map(wrapped, notes), sep="\n")
 
 
 def _option(setting: Field[Any]) -> tuple[Any, Any]:
@@ -125,19 +159,16 @@ def _flag(name: str) -> str:
     return f"--{name.replace('_', '-')}"
 
 
-def _check_only_scoring(run: TaskRun, settings: dict[str, Any]) -> None:
+def _check_only_scoring(run: TaskRun) -> None:
     if run.model is None:
         raise InputError("Give channels to train on (--train), a saved model (--model), or both.")
-    if for_training := [*settings, *run.resuming.given()]:
+    if for_training := list(run.resuming.given()):
         raise InputError(
             f"{_flag(for_training[0])} applies to training. Leave it out, or add --train."
         )
 
 
-def _check_out(task: str, out: Path, inputs: list[Path | None]) -> None:
-    check_output(out, inputs)
-    check_extension(out, "a model", ".safetensors", ".onnx")
-
+def _check_model_files(task: str, out: Path, inputs: list[Path | None]) -> None:
     from chanforge.tasks.exporting import is_onnx, require_onnx
     from chanforge.tasks.training import TASKS
 

@@ -88,7 +88,7 @@ class Aligner(TaskModel):
                 utility = (1 - share) * utility + share * access
             return -utility
 
-        schedule = TrainingSettings(self.settings.steps, amsgrad=True, replayable=True, **rates)
+        schedule = TrainingSettings(self.settings.steps, amsgrad=True, **rates)
         self._descend(batch_loss, schedule, seed)
 
     def _graphs(self) -> list[OnnxGraph]:

@@ -16,6 +16,7 @@ from chanforge.errors import InputError
 from chanforge.metrics.users import Users, View
 from chanforge.tasks.crnet import CRNet
 from chanforge.tasks.exporting import OnnxGraph
+from chanforge.tasks.feedback.scoring import FeedbackStudy
 from chanforge.tasks.images import NEGLIGIBLE, Imaging, best_first_tap, enough_taps, window
 from chanforge.tasks.model import Figures, TaskModel, decibels, draw_rows
 from chanforge.tasks.real_images import RealImaging
@@ -127,7 +128,7 @@ class Compressor(TaskModel):
             self._train_once(images, run_seed)
             networks.append(self.network)
             if held:
-                errors.append(decibels(self._errors(users[:held])[0].mean()))
+                errors.append(decibels(self._errors(users[:held]).mean()))
                 logger.info(f"Run {run + 1} of {runs}: NMSE {errors[-1]:.2f} dB in validation.")
         self.network = networks[np.argmin(errors) if held else 0]
 
@@ -144,7 +145,7 @@ class Compressor(TaskModel):
             return torch.nn.functional.mse_loss(self.network(planes), planes)
 
         schedule = TrainingSettings(
-            self.settings.steps, self.settings.learning_rate, final_rate=5e-5, replayable=True
+            self.settings.steps, self.settings.learning_rate, final_rate=5e-5
         )
         self._descend(batch_loss, schedule, seed)
         count = min(_SETTLING_ENTRIES // images[0].numel() + 1, 4 * len(images))
@@ -169,18 +170,25 @@ class Compressor(TaskModel):
         ]
 
     def _score(self, users: Users, random: torch.Generator) -> Figures:
-        errors, similarities = self._errors(users)
-        bits = self.settings.bits
-        return {
-            "nmse_db": float(decibels(errors.mean())),
-            "sgcs": float(similarities.mean()),
-            "ratio": 2 * self.layout.channels.size / self.code_length,
-            "code_length": self.code_length,
-            "payload_bits": self.code_length * (bits or 32),
-        }
+        study = FeedbackStudy(1, self.settings.subband)
+        payload = self.code_length * (self.settings.bits or 32)
 
-    def _errors(self, users: Users) -> tuple[np.ndarray, ...]:
-        """Each user's squared error over its channel's power, and its SGCS."""
+        def precode(some: Users) -> np.ndarray:
+            rebuilt = self.decode(self.encode(some.channel_set.channels[some.rows]))
+            return study.eigenvectors(self.imaging.oriented(rebuilt)[..., users.view.tones])
+
+        return (
+            {"nmse_db": float(decibels(self._errors(users).mean()))}
+            | study.figures(users, precode, payload)
+            | {
+                "ratio": 2 * self.layout.channels.size / self.code_length,
+                "code_length": self.code_length,
+                "payload_bits": payload,
+            }
+        )
+
+    def _errors(self, users: Users) -> Float[np.ndarray, " users"]:
+        """Each user's squared error over its channel's power."""
         parts = []
         for channels in self.imaging.blocks(users):
             truth = self.imaging.scaled(channels)
@@ -188,9 +196,8 @@ class Compressor(TaskModel):
             error, power = (
                 (np.abs(x) ** 2).reshape(len(x), -1).sum(1) for x in (rebuilt - truth, truth)
             )
-            pair = [self.imaging.oriented(x)[..., users.view.tones] for x in (truth, rebuilt)]
-            parts.append((error / power, eigenvector_similarity(*pair)))
-        return tuple(map(np.concatenate, zip(*parts, strict=True)))
+            parts.append(error / power)
+        return np.concatenate(parts)
 
     def _imaging(self, settings: CompressionSettings) -> Imaging:
         shape = self.layout.channels.shape[1:]
@@ -199,18 +206,6 @@ class Compressor(TaskModel):
     @torch.no_grad()
     def _in_batches(self, function: Callable[[Tensor], Tensor], rows: Tensor) -> np.ndarray:
         return torch.cat([function(part) for part in rows.split(self.settings.batch)]).cpu().numpy()
-
-
-def eigenvector_similarity(
-    first: Complex[np.ndarray, "users user bs tones"],
-    second: Complex[np.ndarray, "users user bs tones"],
-) -> Float[np.ndarray, " users"]:
-    """SGCS: the squared cosine between dominant eigenvectors of HᴴH, as the mean over tones."""
-    ours, theirs = (
-        np.linalg.svd(np.moveaxis(channels, 3, 1), full_matrices=False).Vh[:, :, 0]
-        for channels in (first, second)
-    )
-    return (np.abs(np.vecdot(ours, theirs)) ** 2).mean(1)
 
 
 def _planes(images: Complex[Tensor, "users rows columns"]) -> Float[Tensor, "users 2 rows columns"]:

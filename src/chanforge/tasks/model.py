@@ -4,7 +4,7 @@ import logging
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection
-from copy import deepcopy
+from copy import copy, deepcopy
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, ClassVar
@@ -16,6 +16,8 @@ from torch import Tensor, nn
 from chanforge.checks import checked_seed
 from chanforge.dataset.channel_set import ChannelSet
 from chanforge.dataset.diagnosis import FEWEST_USERS
+from chanforge.dataset.files import as_channel_set
+from chanforge.dataset.ports import as_port_table
 from chanforge.errors import InputError
 from chanforge.metrics.comparison import require_same_layout
 from chanforge.metrics.users import Users, View
@@ -49,6 +51,7 @@ class TaskModel(ABC):
     Settings: ClassVar[type]
     # The ONNX graphs of a model that runs in several places, in the order that data passes them.
     onnx_parts: ClassVar[tuple[str, ...]] = ()
+    needs_array_shapes: ClassVar[bool] = True
 
     def __init__(self, settings: Any, layout: ChannelSet, device: torch.device, seed: int) -> None:
         self.layout, self.device = layout, device
@@ -64,9 +67,10 @@ class TaskModel(ABC):
     @classmethod
     def fit(
         cls,
-        train: ChannelSet,
+        train: Any,
         *,
-        held_out: ChannelSet | None = None,
+        held_out: Any = None,
+        bs_ports: Any = None,
         seed: Any = 0,
         device: str | None = None,
         **settings: Any,
@@ -75,8 +79,8 @@ class TaskModel(ABC):
 
         `held_out` is only checked, so that a test set that won't do is refused before training.
         """
-        known = [setting.name for setting in fields(cls.Settings)]
-        chosen = cls.Settings(**_given(settings, known, f"The task {cls.task}"))
+        chosen = cls.Settings(**cls._given(settings))
+        train, held_out = as_sets(bs_ports, train=train, test=held_out)
         seed, chosen = checked_seed(seed), cls._suited_to(train, chosen)
         layout = _layout(train.channels.shape[1:], train.description())
         model = cls(chosen, layout, choose_device(device), seed)
@@ -85,9 +89,10 @@ class TaskModel(ABC):
 
     def fine_tune(
         self,
-        train: ChannelSet,
+        train: Any,
         *,
-        held_out: ChannelSet | None = None,
+        held_out: Any = None,
+        bs_ports: Any = None,
         seed: Any = 0,
         **settings: Any,
     ) -> Any:
@@ -95,18 +100,30 @@ class TaskModel(ABC):
 
         Only those `settings` can be given that leave the network's shape alone.
         """
-        tunable = getattr(self.Settings, "TUNABLE", ("steps",))
-        given = _given(settings, tunable, f"Fine-tuning a model for {self.task}")
-        require_same_arrays(self.layout, train)
+        given = self._changes(
+            settings, getattr(self.Settings, "TUNABLE", ("steps",)), "Fine-tuning"
+        )
+        train, held_out = as_sets(bs_ports, train=train, test=held_out)
+        require_same_arrays(self.layout, train, self.needs_array_shapes)
         tuned = deepcopy(self)
         tuned.settings = replace(self.settings, **self._fine_tuning_defaults() | given)
         tuned._fine_tuning = True
         tuned._learn(train, held_out, checked_seed(seed))
         return tuned
 
-    def score(self, test: ChannelSet, *, seed: Any = 0) -> Figures:
-        """The task's figures on the users of `test` that have a path. `seed` draws any noise."""
-        require_same_arrays(self.layout, test)
+    def score(self, test: Any, *, bs_ports: Any = None, seed: Any = 0, **settings: Any) -> Figures:
+        """The task's figures on the users of `test` that have a path. `seed` draws any noise.
+
+        Only those `settings` can be given that have no part in training.
+        """
+        scored, free = copy(self), getattr(self.Settings, "SCORING", ())
+        if changes := self._changes(settings, free, "Scoring a saved model"):
+            scored.settings = replace(self.settings, **changes)
+        (test,) = as_sets(bs_ports, test=test)
+        if test.bs_ports is None and self.layout.bs_ports is not None:
+            require_same_layout(test, self.layout)
+            (test,) = as_sets(self.layout.bs_ports, test=test)
+        require_same_arrays(self.layout, test, self.needs_array_shapes)
         users = self._users(test, 1)
         if generated := test.synthetic[users.rows].sum():
             logger.warning(
@@ -114,7 +131,7 @@ class TaskModel(ABC):
                 "Only measured users show how the model does on the real site."
             )
         with torch.no_grad():
-            figures = self._score(users, self._random(seed))
+            figures = scored._score(users, self._random(seed))
         return figures | {"steps": self.settings.steps, "test_users": len(users)}
 
     def save(self, path: PathLike) -> None:
@@ -169,13 +186,39 @@ class TaskModel(ABC):
         arrays = {name: array.view(np.complex64) for name, array in stored.arrays.items()}
         layout = _layout(state.settings["channel_shape"], state.settings["description"])
         model = cls(cls.Settings(**stored.settings, **arrays), layout, choose_device(device), 0)
-        import_weights(model.network, state.part("network").arrays)
+        model._restore(state.part("network").arrays)
         return model
+
+    @classmethod
+    def _given(cls, settings: dict[str, Any]) -> dict[str, Any]:
+        known = [setting.name for setting in fields(cls.Settings)]
+        if unknown := settings.keys() - known:
+            raise InputError(
+                f"The task {cls.task} has no setting {min(unknown)!r}. "
+                f"Its settings: {', '.join(known)}."
+            )
+        return {name: value for name, value in settings.items() if value is not None}
+
+    def _changes(
+        self, settings: dict[str, Any], free: Collection[str], doing: str
+    ) -> dict[str, Any]:
+        """Those of `settings` that are `free`. The others may only repeat the model's own."""
+        given = self._given(settings)
+        for name, value in given.items():
+            if name not in free and not np.array_equal(value, getattr(self.settings, name)):
+                raise InputError(
+                    f"{doing} can't change --{name.replace('_', '-')}, which was fixed when the "
+                    "model was trained. Leave it out, or train a new model."
+                )
+        return {name: value for name, value in given.items() if name in free}
+
+    def _restore(self, arrays: dict[str, np.ndarray]) -> None:
+        import_weights(self.network, arrays)
 
     def _learn(self, train: ChannelSet, held_out: ChannelSet | None, seed: int) -> None:
         users = self._users(train, FEWEST_USERS)
         if held_out is not None:
-            require_same_arrays(train, held_out)
+            require_same_arrays(train, held_out, self.needs_array_shapes)
             require_no_overlap(users, self._users(held_out, 1))
         generated = train.synthetic[users.rows].sum()
         logger.info(
@@ -214,7 +257,7 @@ class TaskModel(ABC):
         if not isinstance(channels, ChannelSet):
             require_same_layout(ChannelSet(channels), self.layout)
             channels = ChannelSet(channels, **self.layout.description())
-        require_same_arrays(self.layout, channels)
+        require_same_arrays(self.layout, channels, self.needs_array_shapes)
         view = View.of(channels, self.settings.bs_side) if channels.has_path.any() else self.view
         return Users(channels, view, np.arange(len(channels)))
 
@@ -260,6 +303,15 @@ class TaskModel(ABC):
         raise NotImplementedError
 
 
+def as_sets(bs_ports: Any, **given: Any) -> list[Any]:
+    """Each as a `ChannelSet`, with the table `bs_ports` if there is one. None stays None."""
+    sets = [None if value is None else as_channel_set(value, name) for name, value in given.items()]
+    if bs_ports is None:
+        return sets
+    table = as_port_table(bs_ports, "bs_ports")
+    return [None if each is None else replace(each, bs_ports=table) for each in sets]
+
+
 def draw_rows(count: int, batch: int, random: torch.Generator) -> Tensor:
     return torch.randint(count, (batch,), generator=random, device=random.device)
 
@@ -267,14 +319,6 @@ def draw_rows(count: int, batch: int, random: torch.Generator) -> Tensor:
 def decibels(powers: Any) -> Any:
     """10·log₁₀, finite even at zero."""
     return 10 * np.log10(np.maximum(powers, 1e-300, dtype=np.float64))
-
-
-def _given(settings: dict[str, Any], known: Collection[str], owner: str) -> dict[str, Any]:
-    if unknown := settings.keys() - known:
-        raise InputError(
-            f"{owner} has no setting {min(unknown)!r}. Its settings: {', '.join(known)}."
-        )
-    return {name: value for name, value in settings.items() if value is not None}
 
 
 def _layout(channel_shape: Any, description: dict[str, Any]) -> ChannelSet:

@@ -23,6 +23,13 @@ def setting(default: Any, text: str, metavar: str = "", *bounds: Any, **option: 
     return field(default=default, metadata=described | option)
 
 
+def _counts(text: str) -> list[int]:
+    try:
+        return [int(part) for part in text.replace(",", " ").split() or [""]]
+    except ValueError:
+        raise InputError(f"--payload is {text!r}. Give bits, such as 62 or 34,62,111.") from None
+
+
 def keep_bounded(settings: Any, **bounds: tuple[Any, ...]) -> None:
     """Check the named fields of frozen `settings` that aren't None, and make them plain numbers."""
     for name, (least, *rest) in bounds.items():
@@ -38,9 +45,10 @@ def keep_bounded(settings: Any, **bounds: tuple[Any, ...]) -> None:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class TaskSettings:
-    """What every task has. `TUNABLE` names the settings that fine-tuning may change."""
+    """What every task has. Fine-tuning may change the `TUNABLE`, and scoring the `SCORING`."""
 
     TUNABLE: ClassVar[tuple[str, ...]] = ("steps",)
+    SCORING: ClassVar[tuple[str, ...]] = ()
 
     steps: int | None = setting(
         None, "Training steps. Default: a few minutes' worth at most.", "N", 1
@@ -55,8 +63,29 @@ class TaskSettings:
 
 
 @dataclass(frozen=True, kw_only=True)
-class CompressionSettings(TaskSettings):
-    TUNABLE = ("steps", "random_phase", "batch", "learning_rate")
+class SubbandSettings(TaskSettings):
+    """Of the tasks that are scored by SGCS."""
+
+    subband: int = setting(4, "Subcarriers that share a precoder.", "N", 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FeedbackSettings(SubbandSettings):
+    TUNABLE = ("steps", "snr")
+    SCORING = ("snr",)
+
+    steps: int = setting(8, "Rounds of Lloyd's algorithm for each table.", "N", 1, 1000)
+    payload: int = setting(
+        62, "Bits in a report. A list gives a curve.", "BITS,...", 1, 1024, kind=str, parse=_counts
+    )
+    rank: int = setting(1, "Layers in a report.", "N", 1, 4)
+    snr: float = setting(10.0, "For the spectral efficiency, at one antenna.", "DB", -50.0, 100.0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompressionSettings(SubbandSettings):
+    TUNABLE = ("steps", "random_phase", "batch", "learning_rate", "subband")
+    SCORING = ("subband",)
 
     ratio: int | float = setting(8.0, "Real numbers in a channel for each in its code.", "R", 1.0)
     taps: int | None = setting(

@@ -4,16 +4,17 @@ from os import PathLike
 from typing import Any, NamedTuple
 
 from chanforge.checks import check_choice
-from chanforge.dataset.channel_set import ChannelSet
 from chanforge.errors import InputError
 from chanforge.tasks.alignment import Aligner
 from chanforge.tasks.beam_prediction import BeamPredictor
 from chanforge.tasks.compression import Compressor
-from chanforge.tasks.model import Figures, TaskModel
+from chanforge.tasks.feedback.model import FeedbackCodec
+from chanforge.tasks.model import Figures, TaskModel, as_sets
 from chanforge.tasks.prediction import ChannelPredictor
 
 TASKS: dict[str, type[TaskModel]] = {
-    model.task: model for model in (Compressor, Aligner, BeamPredictor, ChannelPredictor)
+    model.task: model
+    for model in (FeedbackCodec, Compressor, Aligner, BeamPredictor, ChannelPredictor)
 }
 
 
@@ -26,9 +27,10 @@ class TaskResult(NamedTuple):
 
 def train_task(
     task: str,
-    train: ChannelSet,
-    test: ChannelSet,
+    train: Any,
+    test: Any,
     *,
+    bs_ports: Any = None,
     seed: Any = 0,
     device: str | None = None,
     model: Any = None,
@@ -37,13 +39,15 @@ def train_task(
     """Train on `train`, and score once on `test`, which has no say in the model.
 
     Args:
-        task: "compression", "alignment" or "beam-prediction".
-        train, test: sets with the same arrays and no channel in common. Users with no path are
-            left out of both.
+        task: the name of a command of `chanforge task`, such as "feedback".
+        train, test: sets, or their files, with the same arrays and no channel in common. Users
+            with no path are left out of both.
+        bs_ports: a table of the base station's ports, for the standard's codebooks.
         model: a model of this task, or its file, to fine-tune instead of starting afresh.
         settings: the task's own (see docs/tasks.md). None stands for the default.
     """
     check_choice("task", task, TASKS)
+    train, test = as_sets(bs_ports, train=train, test=test)
     if model is None:
         model = TASKS[task].fit(train, held_out=test, seed=seed, device=device, **settings)
     else:

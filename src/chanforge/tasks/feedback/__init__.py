@@ -1,0 +1,1 @@
+"""CSI feedback of eigenvectors: a learned codebook, and the standard ones beside it."""
