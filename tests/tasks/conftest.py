@@ -7,8 +7,7 @@ from chanforge.tasks.feedback import learning
 
 @pytest.fixture(autouse=True)
 def small_codebooks(monkeypatch):
-    monkeypatch.setattr(learning, "FEWEST_ROWS", 256)
-    monkeypatch.setattr(learning, "_TRIAL_ROWS", 64)
+    monkeypatch.setattr(learning, "MOST_REPEATS", 2)
 
 
 @pytest.fixture(scope="session")

@@ -22,7 +22,7 @@ def convolve(
     """`conv2d` with same padding, by whichever route is quickest for the shapes."""
     inputs, rows, columns, batch = images.shape
     outputs, _, height, width = kernel.shape
-    if torch.compiler.is_exporting():
+    if torch.jit.is_tracing():
         # The other routes fix the size of the batch.
         usual = functional.conv2d(images.permute(3, 0, 1, 2), kernel, padding="same")
         return usual.permute(1, 2, 3, 0)

@@ -3,10 +3,10 @@
 ONNX has no complex numbers, so a graph holds them as a last axis of (real, imaginary).
 """
 
-import logging
+import io
 import warnings
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -41,9 +41,9 @@ def is_onnx(path: PathLike) -> bool:
 
 
 def require_onnx(path: PathLike) -> None:
-    if not (find_spec("onnx") and find_spec("onnxscript")):
+    if not find_spec("onnx"):
         raise InputError(
-            f"{path}: writing ONNX needs more packages. Install them with "
+            f"{path}: writing ONNX needs the package onnx. Install it with "
             "`pip install 'chanforge[onnx]'`, or end the name with .safetensors."
         )
 
@@ -82,40 +82,26 @@ def _chained(parts: Mapping[str, Any]) -> Any:
 
 
 def _traced(network: nn.Module, graph: OnnxGraph) -> Any:
+    import onnx
+
     examples = tuple(
         torch.ones(3, *shape, dtype=graph.input_type) for shape in graph.inputs.values()
     )
-    users = {0: torch.export.Dim("users")}
-    with _quiet_exporter():
-        program = torch.onnx.export(
+    written = io.BytesIO()
+    # Tracing warns of every fixed size that it keeps, and of being deprecated. Its successor,
+    # dynamo=True, takes half a minute over the feedback encoder, where this takes a second.
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(
             _Traceable(network, graph.function).eval(),
             examples,
+            written,  # type: ignore[arg-type]
             input_names=list(graph.inputs),
-            output_names=graph.outputs,
-            dynamic_shapes=((users,) * len(examples),),
+            output_names=list(graph.outputs),
+            dynamic_axes={name: {0: "users"} for name in (*graph.inputs, *graph.outputs)},
             opset_version=OPSET,
-            dynamo=True,
-            verbose=False,
+            dynamo=False,
         )
-    assert program is not None
-    model = program.model_proto
-    # The exporter notes the source line of each node, with the paths of this installation.
-    for node in model.graph.node:
-        del node.metadata_props[:]
-    return model
-
-
-@contextmanager
-def _quiet_exporter() -> Iterator[None]:
-    """The exporter warns of its own deprecations, and of optional packages that nothing needs."""
-    logger = logging.getLogger("torch.onnx")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        logger.setLevel(level)
+    return onnx.load_from_string(written.getvalue())
 
 
 class _Traceable(nn.Module):

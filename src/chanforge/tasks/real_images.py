@@ -9,6 +9,7 @@ from torch import Tensor
 
 from chanforge.radio.beamspace import to_beamspace
 from chanforge.tasks.images import Imaging
+from chanforge.tasks.real_pairs import unflattened
 
 
 class RealImaging:
@@ -35,7 +36,7 @@ class RealImaging:
         return kept.permute(order).flatten(2, 3)
 
     def channels(self, planes: Tensor) -> Tensor:
-        kept = planes.unflatten(2, (-1, len(self._window)))
+        kept = unflattened(planes, 2, (-1, len(self._imaging.window)))
         order = (0, 4, 2, 3, 1) if self._imaging.view.uplink else (0, 2, 4, 3, 1)
         channels = _along_each_axis(kept.permute(order), self._backward)
         return channels.reshape(-1, *self._imaging.channel_shape, 2)
@@ -53,7 +54,7 @@ def _as_real(matrix: Complex[np.ndarray, "inputs outputs"]) -> Float[Tensor, "_ 
 
 def _along_each_axis(values: Tensor, matrices: list[Tensor]) -> Tensor:
     for matrix in matrices:
-        values = (values.permute(0, 2, 3, 1, 4).flatten(3) @ matrix).unflatten(3, (-1, 2))
+        values = unflattened(values.permute(0, 2, 3, 1, 4).flatten(3) @ matrix, 3, (-1, 2))
     return values
 
 

@@ -1,5 +1,6 @@
 """Complex arithmetic on pairs of real tensors, for ONNX, which has no complex numbers."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -24,8 +25,9 @@ class RealPair:
         return cls(values.real.clone(), values.imag.clone())
 
     @property
-    def shape(self) -> torch.Size:
-        return self.real.shape
+    def shape(self) -> tuple[int, ...]:
+        """As constants, also while tracing. `real.shape` follows the number of users."""
+        return tuple(map(int, self.real.shape))
 
     @property
     def mT(self) -> "RealPair":
@@ -39,9 +41,6 @@ class RealPair:
 
     def flatten(self, first: int, last: int = -1) -> "RealPair":
         return each_part(lambda part: part.flatten(first, last), self)
-
-    def unflatten(self, axis: int, sizes: tuple[int, ...]) -> "RealPair":
-        return each_part(lambda part: part.unflatten(axis, sizes), self)
 
     def __getitem__(self, index: Any) -> "RealPair":
         return each_part(lambda part: part[index], self)
@@ -77,6 +76,14 @@ def each_part(function: Callable[..., Tensor], *values: Complexes) -> Complexes:
     if not isinstance(values[0], RealPair):
         return function(*values)
     return RealPair(function(*(v.real for v in values)), function(*(v.imag for v in values)))
+
+
+def unflattened(values: Complexes, axis: int, sizes: tuple[int, ...]) -> Complexes:
+    """`unflatten`, which the ONNX exporter would tie to the number of users that it traced."""
+    shape = list(map(int, values.shape))
+    axis, known = axis % len(shape), abs(math.prod(sizes))
+    shape[axis : axis + 1] = [int(size) if size > 0 else shape[axis] // known for size in sizes]
+    return each_part(lambda part: part.reshape(-1, *shape[1:]), values)
 
 
 def joined(values: list[Complexes], axis: int) -> Complexes:

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-_MOST_WORD_BITS, _MOST_COLUMNS = 6, 10
+_MOST_WORD_BITS, _MOST_COLUMNS = 6, 8
 _FEWEST_TABLE_BITS, _MOST_TABLE_BITS = 4, 10
 _USERS_FOR_AN_ENTRY = 8
 
@@ -29,7 +29,7 @@ class Preference:
         span: the fewest subbands in a slot.
     """
 
-    share: float = 0.0
+    share: float = 0.45
     extra_columns: int = 0
     span: int = 1
 

@@ -19,10 +19,18 @@ from jaxtyping import Integer
 from torch import Tensor
 from torch.nn.functional import pad
 
-from chanforge.tasks.real_pairs import Complexes, each_part, joined, parts_of, squares, unit_rows
+from chanforge.tasks.real_pairs import (
+    Complexes,
+    each_part,
+    joined,
+    parts_of,
+    squares,
+    unflattened,
+    unit_rows,
+)
 
 # Cells whose words are tried, and the candidates that are kept from one table to the next.
-SHORTLIST, SURVIVORS = 16, 6
+SHORTLIST, SURVIVORS = 12, 5
 _TINY = 1e-8
 
 
@@ -86,15 +94,16 @@ class Codebook:
 
     def encode(self, targets: Complexes) -> Integer[Tensor, "users bits"]:
         """The bit strings of eigenvectors (users, layers, slots, span, ports), by beam search."""
-        users = torch.arange(targets.shape[0], device=targets.real.device)[:, None]
+        users = torch.arange(targets.real.shape[0], device=targets.real.device)[:, None]
         count = min(SHORTLIST, self.cells.shape[0])
         chosen = self.likeness(targets.flatten(1, 3)).topk(count).indices[..., None]
         bases, targets = self.cells[chosen[..., 0]], targets[:, None]
         for table, features in zip(self.refinements, self._refinement_features, strict=True):
             layers = list(self.choose_words(targets, bases))
-            slope, curvature = refinement_terms(targets, bases, layers)
-            scores = gain_features(slope, curvature) @ features + total_score(layers)[..., None]
-            best = scores.flatten(1).topk(min(SURVIVORS, scores.shape[1] * table.shape[0])).indices
+            scores = (
+                gain_features(targets, bases, layers) @ features + total_score(layers)[..., None]
+            )
+            best = scores.flatten(1).topk(min(SURVIVORS, bases.shape[1] * table.shape[0])).indices
             parents, entries = best // table.shape[0], best % table.shape[0]
             chosen = torch.cat([chosen[users, parents], entries[..., None]], 2)
             bases = bases[users, parents]
@@ -127,12 +136,12 @@ class Codebook:
     def likeness(self, vectors: Complexes) -> Tensor:
         """How like each cell's covariance is that of `vectors` (users, vectors, ports)."""
         powers = squares(vectors @ self._cell_columns)
-        return powers.unflatten(-1, (-1, self.cells.shape[0])).flatten(1, 2).sum(1)
+        return unflattened(powers, -1, (-1, self.cells.shape[0])).flatten(1, 2).sum(1)
 
     def choose_words(self, targets: Complexes, basis: Complexes) -> Iterator[LayerWords]:
         """The words with the best SGCS, layer by layer. Leading axes broadcast."""
         sizes = tuple(targets.shape[-4:-1])
-        remaining = (targets.flatten(-4, -2).conj() @ basis).unflatten(-2, sizes)
+        remaining = unflattened(targets.flatten(-4, -2).conj() @ basis, -2, sizes)
         gram = (basis.conj().mT @ basis)[..., None, :, :]
         earlier: list[tuple[Complexes, Complexes]] = []
         for layer, tables in enumerate(self.words):
@@ -187,7 +196,7 @@ class Codebook:
 def in_slots(vectors: Complexes, span: int) -> Complexes:
     """Eigenvectors (users, layers, subbands, ports) in slots. Zeros fill the last one."""
     padding = (0, 0, 0, -vectors.shape[2] % span)
-    return each_part(lambda part: pad(part, padding), vectors).unflatten(2, (-1, span))
+    return unflattened(each_part(lambda part: pad(part, padding), vectors), 2, (-1, span))
 
 
 def total_score(layers: list[LayerWords]) -> Tensor:
@@ -209,17 +218,23 @@ def basis_terms(
     return sum(pulls[1:], pulls[0]) - basis @ curvature, curvature
 
 
-def refinement_terms(
-    targets: Complexes, basis: Complexes, layers: list[LayerWords]
-) -> tuple[Complexes, Complexes]:
-    """The same for a refinement, where each port has a curvature of its own."""
+def gain_features(targets: Complexes, basis: Complexes, layers: list[LayerWords]) -> Tensor:
+    """Times `entry_features`, what each entry of a table of refinements adds to the score.
+
+    They are the slope and curvature in a refinement, where each port has a curvature of its own.
+    """
     slope, curvature = basis_terms(targets, basis, layers)
-    return slope * basis.conj(), _outer(basis) * curvature[..., None, :, :]
-
-
-def gain_features(slope: Complexes, curvature: Complexes) -> Tensor:
-    """Times `entry_features`, what each entry of a table of refinements adds to the score."""
+    slope, curvature = slope * basis.conj(), _outer(basis) * curvature[..., None, :, :]
     return torch.cat([parts_of(slope).flatten(-3), _packed(curvature).flatten(-2)], -1)
+
+
+def unpacked_terms(features: Tensor, shape: tuple[int, ...]) -> tuple[Tensor, Tensor]:
+    """The slope and curvature in rows of `gain_features`, for a basis of `shape`."""
+    slope, packed = features.tensor_split([2 * shape[0] * shape[1]], 1)
+    slope, packed = slope.unflatten(1, (*shape, 2)), packed.unflatten(1, (*shape, -1))
+    return torch.complex(*slope.unbind(-1)), torch.complex(
+        packed + packed.mT, packed - packed.mT
+    ) / 2
 
 
 def entry_features(table: Complexes) -> Tensor:

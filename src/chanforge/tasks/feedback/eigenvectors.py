@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from chanforge.tasks.real_pairs import Complexes, joined, squares, unit_rows
+from chanforge.tasks.real_pairs import Complexes, joined, unflattened, unit_rows
 
 # They raise the eigenvalues to the power 4,096, which separates two that differ by 0.1%.
 _SQUARINGS = 12
@@ -17,9 +17,10 @@ def stacked_subbands(parts: Tensor, subband: int) -> Tensor:
     # Squares of raw gains can underflow.
     peaks = parts.abs().amax((1, 2, 3, 4), keepdim=True)
     parts = parts / torch.where(peaks > 0, peaks, 1)
-    subband = min(subband, parts.shape[3])
-    padded = torch.nn.functional.pad(parts, (0, 0, 0, -parts.shape[3] % subband))
-    return padded.unflatten(3, (-1, subband)).permute(0, 3, 4, 1, 2, 5).flatten(2, 3)
+    tones = int(parts.shape[3])
+    subband = min(subband, tones)
+    padded = torch.nn.functional.pad(parts, (0, 0, 0, -tones % subband))
+    return unflattened(padded, 3, (-1, subband)).permute(0, 3, 4, 1, 2, 5).flatten(2, 3)
 
 
 def leading_eigenvectors(matrices: Complexes, rank: int) -> Complexes:
@@ -31,17 +32,19 @@ def leading_eigenvectors(matrices: Complexes, rank: int) -> Complexes:
         if vectors:
             found = vectors[-1][..., None]
             matrices = matrices - (matrices @ found) * found.conj().mT
-        gram = matrices @ matrices.conj().mT
-        for squaring in range(_SQUARINGS):
-            # From a norm of one, two squarings can't underflow.
-            if squaring % 2 == 0:
-                gram = unit_rows(gram.flatten(-2)).unflatten(-1, tuple(gram.shape[-2:]))
-            gram = gram @ gram
+        gram = _peaking_at_one(matrices @ matrices.conj().mT)
+        for _ in range(_SQUARINGS // 3):
+            for _ in range(3):
+                gram = gram @ gram
+            gram = _peaking_at_one(gram)
         # Every row is now a multiple of the leading left vector. The strongest is the most exact.
-        powers = squares(gram).sum(-1)
-        strongest = powers.argmax(-1, keepdim=True) == torch.arange(
-            gram.shape[-1], device=powers.device
-        )
-        left = unit_rows((gram * strongest[..., None].float()).sum(-2))
+        rows = torch.arange(gram.shape[-1], device=gram.real.device)
+        strongest = gram.real.amax(-1).argmax(-1, keepdim=True) == rows
+        left = (gram * strongest[..., None].float()).sum(-2)
         vectors.append(unit_rows((left[..., None, :] @ matrices)[..., 0, :]).conj())
     return joined(vectors, 1)
+
+
+def _peaking_at_one(gram: Complexes) -> Complexes:
+    """Its largest entry is on the diagonal. From there, three squarings stay within range."""
+    return gram * (1 / gram.real.amax((-2, -1), keepdim=True).clamp(min=1e-30))

@@ -21,26 +21,32 @@ from chanforge.tasks.feedback.codebook import (
     entry_features,
     gain_features,
     in_slots,
-    refinement_terms,
     total_score,
+    unpacked_terms,
 )
 from chanforge.tasks.real_pairs import squares, unit_rows
 
 Eigenvectors = Complex[Tensor, "users layers subbands ports"]
 
-# Few users are repeated up to this many rows, each of which starts from another cell.
-FEWEST_ROWS = 4096
+# Few users are repeated, as each row starts its refinements from another cell: up to 4,096 rows, or
+# more where they are small.
+MOST_REPEATS, _FEWEST_ROWS, _FEWEST_ENTRIES = 32, 4096, 2**19
 # Among generated rows, the measured ones are repeated up to this share: only they are sure to show
 # what the generator gets wrong.
 MEASURED_SHARE = 0.15
 # An entry stays where it was as firmly as this many users would hold it.
 _HOLD, _FINE_TUNING_HOLD = 0.3, 20.0
 _TRIAL_USERS, _TRIAL_ROWS, _TRIAL_ROUNDS = 1536, 1024, 3
-_TRIALS: dict[str, tuple[Any, ...]] = {
-    "share": (0.0, 0.25, 0.45, 0.65, 0.8),
-    "extra_columns": (-1, 1, 2),
-    "span": (2, 4),
-}
+# From the default, each of these is followed for as long as it helps.
+_TRIALS: list[tuple[str, tuple[Any, ...]]] = [
+    ("share", (0.65, 0.8)),
+    ("share", (0.25, 0.1, 0.0)),
+    ("extra_columns", (-1, -2)),
+    ("extra_columns", (1, 2, 4)),
+    ("span", (2, 4, 8)),
+]
+# A user has shaped its own best entry, and would leave less to refine than a new user does. So it
+# passes on to the next table with one of its few best, at random.
 _RIVALS = 4
 _BLOCK_ENTRIES = 2**17
 
@@ -53,7 +59,7 @@ def learn(
     random: torch.Generator,
 ) -> Codebook:
     preference = _best_preference(vectors, payload, min(rounds, _TRIAL_ROUNDS), random)
-    rows = _repeated(measured, FEWEST_ROWS)
+    rows = _repeated(measured, max(_FEWEST_ROWS, _FEWEST_ENTRIES // max(32, vectors[0].numel())))
     allocation = preference.allocation(payload, vectors.shape[1:], len(vectors), len(rows))
     return _Lloyd(in_slots(vectors, allocation.span), rows, rounds, random).start(
         allocation, vectors.shape[2]
@@ -101,11 +107,14 @@ def _best_preference(
         return float(squares(torch.linalg.vecdot(rebuilt, held_out)).mean())
 
     best = Preference()
-    for name, values in track(_TRIALS.items(), "Dividing the bits"):
+    for name, values in track(_TRIALS, "Dividing the bits"):
+        if getattr(best, name) != getattr(Preference, name):
+            continue
         for value in values:
             rival = replace(best, **{name: value})
-            first, second = allocation_of(best), allocation_of(rival)
-            if first != second and score(second) > score(first):
+            if (theirs := allocation_of(rival)) != (ours := allocation_of(best)):
+                if score(theirs) <= score(ours):
+                    break
                 best = rival
     return best
 
@@ -115,7 +124,11 @@ def _repeated(measured: Bool[Tensor, " users"], fewest: int) -> Tensor:
     real, generated = int(measured.sum()), int((~measured).sum())
     repeats = max(1, round(MEASURED_SHARE * generated / max(1, real)))
     rows = torch.repeat_interleave(torch.where(measured, repeats, 1))
-    return rows.repeat(max(1, -(-fewest // len(rows))))
+    return rows.repeat(min(MOST_REPEATS, max(1, -(-fewest // len(rows)))))
+
+
+def _totals(terms: Tensor, entries: Tensor, count: int) -> Tensor:
+    return terms.new_zeros(count, *terms.shape[1:]).index_add_(0, entries, terms)
 
 
 def _shuffled(count: int, random: torch.Generator) -> Tensor:
@@ -159,13 +172,8 @@ class _Lloyd:
         if not codebook.refinements:
             return codebook
 
-        # A user has shaped its own cell, and would leave less to refine than a new user does.
-        rivals = self._ranked_cells(codebook, sketches)
-        first = min(int(self.saved is None), rivals.shape[1] - 1)
-        places = torch.randint(
-            first, rivals.shape[1], self.rows.shape, generator=self.random, device=self.rows.device
-        )
-        targets, bases = self.targets[self.rows], codebook.cells[rivals[self.rows, places]]
+        rivals = self._ranked_cells(codebook, sketches)[self.rows, 1 - _RIVALS :]
+        targets, bases = self.targets[self.rows], codebook.cells[self._any_of(rivals)]
         refinements = []
         for table in codebook.refinements:
             table, entries = self._better_refinements(codebook, table, targets, bases)
@@ -173,7 +181,7 @@ class _Lloyd:
             refinements.append(table)
         codebook = replace(codebook, refinements=tuple(refinements))
         for _ in range(self.rounds // 3):
-            codebook = self._better_words(codebook, targets, bases, torch.ones_like(places))
+            codebook = self._better_words(codebook, targets, bases, torch.ones_like(self.rows))
         return codebook
 
     def _sketches(self) -> Tensor:
@@ -257,46 +265,47 @@ class _Lloyd:
     ) -> tuple[Tensor, Tensor]:
         """The table, and each row's entry in it. Entry 0 stays zero, so no user can lose."""
 
-        def terms(targets: Tensor, bases: Tensor) -> tuple[Tensor, Tensor]:
-            return refinement_terms(targets, bases, list(codebook.choose_words(targets, bases)))
+        def features_of(targets: Tensor, bases: Tensor) -> Tensor:
+            return gain_features(targets, bases, list(codebook.choose_words(targets, bases)))
 
-        slope, curvature = in_blocks(terms, targets, bases)
-        features, anchor = gain_features(slope, curvature), table
+        features, anchor = in_blocks(features_of, targets, bases), table
 
-        def choices() -> Tensor:
+        def moved(entries: Tensor, features: Tensor) -> Tensor:
+            totals = unpacked_terms(_totals(features, entries, len(table)), table.shape[1:])
+            return self._solved(anchor, *totals, len(features))
+
+        def choices(count: int = 1) -> Tensor:
             table[0] = 0
-            columns = entry_features(table)
-            return in_blocks(lambda block: (block @ columns).argmax(1), features)
+            columns, count = entry_features(table), min(count, len(table))
+            return in_blocks(lambda block: (block @ columns).topk(count).indices, features)
 
         if self.saved is None:
-            seeds = _shuffled(len(slope), self.random)[: len(table)]
-            entries = torch.arange(len(seeds), device=seeds.device)
-            table = self._moved(table, anchor, entries, slope[seeds], curvature[seeds], 0)
-        for _ in range(self.rounds):
-            table = self._moved(table, anchor, choices(), slope, curvature, 0)
-        entries = choices()
-        return table, entries
+            seeds = features[_shuffled(len(features), self.random)[: len(table)]]
+            table = moved(torch.arange(len(seeds), device=seeds.device), seeds)
+            # Repeated rows would give entries that are alike, of which only one is ever chosen.
+            table = table * (1 + 0.05 * self._noise(*table.shape))
+        for _ in range(self.rounds // 2 + 1):
+            table = moved(choices()[:, 0], features)
+        return table, self._any_of(choices(_RIVALS - 1))
 
     def _moved(
-        self,
-        table: Tensor,
-        anchor: Tensor,
-        entries: Tensor,
-        slope: Tensor,
-        curvature: Tensor,
-        origin: Any = None,
+        self, table: Tensor, anchor: Tensor, entries: Tensor, slope: Tensor, curvature: Tensor
     ) -> Tensor:
-        """The least-squares entries, from each row's terms about `origin` or else its entry."""
-        origin = table if origin is None else origin
-        hold = _HOLD if self.saved is None else _FINE_TUNING_HOLD
-        hold = hold * curvature.diagonal(0, -2, -1).real.mean().clamp(min=1e-12)
-        pulls, stiffness = (
-            term.new_zeros(len(table), *term.shape[1:]).index_add_(0, entries, term)
-            for term in (slope, curvature)
-        )
-        stiffness.diagonal(0, -2, -1).add_(hold)
-        pulls += hold * (anchor - origin)
-        return origin + (pulls[..., None] * torch.linalg.inv(stiffness)).sum(-2)
+        """The least-squares entries, from each row's terms about the entry that it chose."""
+        totals = [_totals(term, entries, len(table)) for term in (slope, curvature)]
+        return table + self._solved(anchor - table, totals[0], totals[1], len(entries))
+
+    def _solved(self, anchor: Tensor, slope: Tensor, curvature: Tensor, rows: int) -> Tensor:
+        """The step that the sums of `rows` terms ask for, pulled towards `anchor`."""
+        diagonal = curvature.diagonal(0, -2, -1)
+        one_user = (diagonal.real.mean() * len(curvature) / rows).clamp(min=1e-12)
+        hold = one_user * (_HOLD if self.saved is None else _FINE_TUNING_HOLD)
+        diagonal += hold
+        return ((slope + hold * anchor)[..., None] * torch.linalg.inv(curvature)).sum(-2)
+
+    def _any_of(self, rivals: Tensor) -> Tensor:
+        order = torch.rand(rivals.shape, generator=self.random, device=self.random.device)
+        return rivals.gather(1, order.argmax(1, keepdim=True))[:, 0]
 
     def _noise(self, *shape: int) -> Tensor:
         return torch.randn(

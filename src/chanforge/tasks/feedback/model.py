@@ -23,8 +23,9 @@ from chanforge.tasks.settings import FeedbackSettings
 
 logger = logging.getLogger(__name__)
 
-# The tables have at most 1,024 entries, for which more users than this add little.
-MOST_USERS, _MOST_ENTRIES = 16_384, 2**24
+# The tables have at most 1,024 entries, for which more users than this add little. Large channels
+# and long payloads get fewer, to keep training within minutes.
+MOST_USERS, _FEWEST_KEPT, _MOST_WORK = 16_384, 1024, 2**30
 
 
 class FeedbackCodec(TaskModel):
@@ -109,8 +110,9 @@ class FeedbackCodec(TaskModel):
         self._require_same_tones(users)
         entries = self.settings.rank * self.subbands * math.prod(self.view.bs_shape)
         generated = users.channel_set.synthetic[users.rows]
-        if len(users) > (most := min(MOST_USERS, _MOST_ENTRIES // entries + 100)):
-            logger.info(f"The codebook needs no more than {most:,} of them, measured ones first.")
+        affordable = max(_FEWEST_KEPT, _MOST_WORK // (entries * max(64, self.settings.payload)))
+        if len(users) > (most := min(MOST_USERS, affordable)):
+            logger.info(f"Using {most:,} of them, measured ones first.")
             chosen = np.lexsort([np.random.default_rng(seed).random(len(users)), generated])[:most]
             users, generated = users[chosen], generated[chosen]
         blocks = (
