@@ -93,7 +93,9 @@ class Aligner(TaskModel):
 
     def _graphs(self) -> list[OnnxGraph]:
         inputs = {"powers": (self.settings.probes,)}
-        return [OnnxGraph(self.network.beam_parts, inputs, ("user_beam", "bs_beam"))]
+        return [
+            OnnxGraph(self.network.beam_parts, inputs, ("user_beam", "bs_beam"), by_tracing=True)
+        ]
 
     def _score(self, users: Users, random: torch.Generator) -> Figures:
         self._check_units(users)

@@ -10,7 +10,6 @@ from chanforge.errors import InputError
 from chanforge.metrics.comparison import require_same_layout
 from chanforge.metrics.users import Users
 from chanforge.radio.ports import PortTable
-from chanforge.tasks.settings import keep_bounded as keep_bounded
 
 # Far above the rounding of a file conversion, far below what tells two users apart.
 _SAME_CHANNEL = 1e-5

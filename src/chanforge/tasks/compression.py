@@ -165,8 +165,12 @@ class Compressor(TaskModel):
             return images.channels(2 * self.network.decode(codes.float()) - 1)
 
         return [
-            OnnxGraph(encode, {"channels": (*self.imaging.channel_shape, 2)}, ("codes",)),
-            OnnxGraph(decode, {"codes": (self.code_length,)}, ("rebuilt",), code_type),
+            OnnxGraph(
+                encode, {"channels": (*self.imaging.channel_shape, 2)}, ("codes",), by_tracing=True
+            ),
+            OnnxGraph(
+                decode, {"codes": (self.code_length,)}, ("rebuilt",), code_type, by_tracing=True
+            ),
         ]
 
     def _score(self, users: Users, random: torch.Generator) -> Figures:

@@ -4,10 +4,12 @@ ONNX has no complex numbers, so a graph holds them as a last axis of (real, imag
 """
 
 import io
+import logging
 import warnings
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -28,12 +30,15 @@ class OnnxGraph:
     Attributes:
         inputs: the name of each argument, and its shape after the users.
         outputs: the name of each result.
+        by_tracing: use torch's older exporter, which knows fewer operators but takes 2 seconds
+            over the feedback encoder, against 35.
     """
 
     function: Callable[..., Any]
     inputs: Mapping[str, tuple[int, ...]]
     outputs: tuple[str, ...]
     input_type: torch.dtype = torch.float32
+    by_tracing: bool = False
 
 
 def is_onnx(path: PathLike) -> bool:
@@ -41,9 +46,9 @@ def is_onnx(path: PathLike) -> bool:
 
 
 def require_onnx(path: PathLike) -> None:
-    if not find_spec("onnx"):
+    if not (find_spec("onnx") and find_spec("onnxscript")):
         raise InputError(
-            f"{path}: writing ONNX needs the package onnx. Install it with "
+            f"{path}: writing ONNX needs more packages. Install them with "
             "`pip install 'chanforge[onnx]'`, or end the name with .safetensors."
         )
 
@@ -58,7 +63,7 @@ def write_onnx(path: PathLike, network: nn.Module, graphs: Mapping[str, OnnxGrap
     `network` holds their weights. Each graph's outputs are the inputs of the next.
     """
     require_onnx(path)
-    parts = {name: _traced(network, graph) for name, graph in graphs.items()}
+    parts = {name: _converted(network, graph) for name, graph in graphs.items()}
     files = {Path(path): _chained(parts)}
     if len(parts) > 1:
         files |= {part_path(path, name): part for name, part in parts.items()}
@@ -81,27 +86,45 @@ def _chained(parts: Mapping[str, Any]) -> Any:
     return whole
 
 
-def _traced(network: nn.Module, graph: OnnxGraph) -> Any:
+def _converted(network: nn.Module, graph: OnnxGraph) -> Any:
     import onnx
 
     examples = tuple(
         torch.ones(3, *shape, dtype=graph.input_type) for shape in graph.inputs.values()
     )
-    written = io.BytesIO()
-    # Tracing warns of every fixed size that it keeps, and of being deprecated. Its successor,
-    # dynamo=True, takes half a minute over the feedback encoder, where this takes a second.
-    with warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(
-            _Traceable(network, graph.function).eval(),
-            examples,
-            written,  # type: ignore[arg-type]
-            input_names=list(graph.inputs),
-            output_names=list(graph.outputs),
-            dynamic_axes={name: {0: "users"} for name in (*graph.inputs, *graph.outputs)},
-            opset_version=OPSET,
-            dynamo=False,
-        )
-    return onnx.load_from_string(written.getvalue())
+    export: Any = partial(
+        torch.onnx.export,
+        _Traceable(network, graph.function).eval(),
+        examples,
+        input_names=list(graph.inputs),
+        output_names=list(graph.outputs),
+        opset_version=OPSET,
+        verbose=False,
+    )
+    with _quiet_exporter():
+        if graph.by_tracing:
+            axes = {name: {0: "users"} for name in (*graph.inputs, *graph.outputs)}
+            export(written := io.BytesIO(), dynamic_axes=axes, dynamo=False)
+            return onnx.load_from_string(written.getvalue())
+        users = {0: torch.export.Dim("users")}
+        model = export(dynamic_shapes=((users,) * len(examples),), dynamo=True).model_proto
+    # The exporter notes the source line of each node, with the paths of this installation.
+    for node in model.graph.node:
+        del node.metadata_props[:]
+    return model
+
+
+@contextmanager
+def _quiet_exporter() -> Iterator[None]:
+    """It warns of fixed sizes, of its own deprecations, and of packages that nothing here needs."""
+    logger = logging.getLogger("torch.onnx")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logger.setLevel(level)
 
 
 class _Traceable(nn.Module):

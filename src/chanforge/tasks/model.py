@@ -100,9 +100,7 @@ class TaskModel(ABC):
 
         Only those `settings` can be given that leave the network's shape alone.
         """
-        given = self._changes(
-            settings, getattr(self.Settings, "TUNABLE", ("steps",)), "Fine-tuning"
-        )
+        given = self._changes(settings, self.settings.TUNABLE, "Fine-tuning")
         train, held_out = as_sets(bs_ports, train=train, test=held_out)
         require_same_arrays(self.layout, train, self.needs_array_shapes)
         tuned = deepcopy(self)
@@ -116,7 +114,7 @@ class TaskModel(ABC):
 
         Only those `settings` can be given that have no part in training.
         """
-        scored, free = copy(self), getattr(self.Settings, "SCORING", ())
+        scored, free = copy(self), self.settings.SCORING
         if changes := self._changes(settings, free, "Scoring a saved model"):
             scored.settings = replace(self.settings, **changes)
         (test,) = as_sets(bs_ports, test=test)
@@ -298,9 +296,9 @@ class TaskModel(ABC):
     @abstractmethod
     def _score(self, users: Users, random: torch.Generator) -> Figures: ...
 
+    @abstractmethod
     def _graphs(self) -> list[OnnxGraph]:
         """The model for ONNX: one graph, or one for each of `onnx_parts`."""
-        raise NotImplementedError
 
 
 def as_sets(bs_ports: Any, **given: Any) -> list[Any]:

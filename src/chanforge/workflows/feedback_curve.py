@@ -90,7 +90,7 @@ class FeedbackCurve(Judgement):
                 point = np.mean(figures["layer_sgcs"]), figures["spectral_efficiency"]
                 lines.setdefault(name, {})[figures["payload_bits"]] = point
         labels = "SGCS, as the mean over layers", "Spectral efficiency (bit/s/Hz)"
-        with style.drawing(1, 2, (9, 3.6)) as canvas:
+        with style.drawing(1, 2, (9.0, 3.6)) as canvas:
             for panel, (axes, label) in enumerate(zip(canvas.axes.flat, labels, strict=True)):
                 for index, (name, points) in enumerate(lines.items()):
                     values = [point[panel] for point in points.values()]

@@ -268,11 +268,11 @@ class _Lloyd:
         def features_of(targets: Tensor, bases: Tensor) -> Tensor:
             return gain_features(targets, bases, list(codebook.choose_words(targets, bases)))
 
-        features, anchor = in_blocks(features_of, targets, bases), table
+        features, saved = in_blocks(features_of, targets, bases), table
 
         def moved(entries: Tensor, features: Tensor) -> Tensor:
             totals = unpacked_terms(_totals(features, entries, len(table)), table.shape[1:])
-            return self._solved(anchor, *totals, len(features))
+            return self._solved(table if self.saved is None else saved, *totals, len(features))
 
         def choices(count: int = 1) -> Tensor:
             table[0] = 0
@@ -283,7 +283,7 @@ class _Lloyd:
             seeds = features[_shuffled(len(features), self.random)[: len(table)]]
             table = moved(torch.arange(len(seeds), device=seeds.device), seeds)
             # Repeated rows would give entries that are alike, of which only one is ever chosen.
-            table = table * (1 + 0.05 * self._noise(*table.shape))
+            table = table + 0.05 * table.abs().mean() * self._noise(*table.shape)
         for _ in range(self.rounds // 2 + 1):
             table = moved(choices()[:, 0], features)
         return table, self._any_of(choices(_RIVALS - 1))

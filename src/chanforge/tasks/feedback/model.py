@@ -168,8 +168,14 @@ class FeedbackCodec(TaskModel):
             return parts_of(codebook.decode(bits.long()))
 
         return [
-            OnnxGraph(encode, {"channels": (*shape, 2)}, ("bits",)),
-            OnnxGraph(decode, {"bits": (self.settings.payload,)}, ("precoders",), torch.uint8),
+            OnnxGraph(encode, {"channels": (*shape, 2)}, ("bits",), by_tracing=True),
+            OnnxGraph(
+                decode,
+                {"bits": (self.settings.payload,)},
+                ("precoders",),
+                torch.uint8,
+                by_tracing=True,
+            ),
         ]
 
     def _parts(self, users: Users) -> Tensor:
