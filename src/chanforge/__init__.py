@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from chanforge.dataset.sionna import from_sionna_cir as from_sionna_cir
     from chanforge.dataset.splitting import split as split
     from chanforge.errors import InputError as InputError
+    from chanforge.exchange.path_files import load_paths as load_paths
+    from chanforge.exchange.path_files import load_rig as load_rig
     from chanforge.generators.model import Model as Model
     from chanforge.generators.model import fit as fit
     from chanforge.generators.model import load_model as load_model
@@ -20,6 +22,8 @@ if TYPE_CHECKING:
     from chanforge.tasks.alignment import Aligner as Aligner
     from chanforge.tasks.beam_prediction import BeamPredictor as BeamPredictor
     from chanforge.tasks.compression import Compressor as Compressor
+    from chanforge.tasks.feedback.model import FeedbackCodec as FeedbackCodec
+    from chanforge.tasks.prediction import ChannelPredictor as ChannelPredictor
     from chanforge.tasks.training import train_task as train_task
     from chanforge.training.checkpoints import checkpoints as checkpoints
     from chanforge.workflows.augment import augment as augment
@@ -27,14 +31,17 @@ if TYPE_CHECKING:
     from chanforge.workflows.check import check as check
     from chanforge.workflows.demo import demo as demo
     from chanforge.workflows.evaluate import evaluate as evaluate
+    from chanforge.workflows.feedback_curve import feedback_curve as feedback_curve
     from chanforge.workflows.reproduce import reproduce as reproduce
 
 # Imported on first use, so that handling files never waits for torch.
 _HOMES = {
     "Aligner": "tasks.alignment",
     "BeamPredictor": "tasks.beam_prediction",
+    "ChannelPredictor": "tasks.prediction",
     "ChannelSet": "dataset.channel_set",
     "Compressor": "tasks.compression",
+    "FeedbackCodec": "tasks.feedback.model",
     "InputError": "errors",
     "Model": "generators.model",
     "Paths": "radio.paths",
@@ -45,11 +52,14 @@ _HOMES = {
     "checkpoints": "training.checkpoints",
     "demo": "workflows.demo",
     "evaluate": "workflows.evaluate",
+    "feedback_curve": "workflows.feedback_curve",
     "fit": "generators.model",
     "from_sionna_cfr": "dataset.sionna",
     "from_sionna_cir": "dataset.sionna",
     "load": "dataset.files",
     "load_model": "generators.model",
+    "load_paths": "exchange.path_files",
+    "load_rig": "exchange.path_files",
     "render": "radio.render",
     "reproduce": "workflows.reproduce",
     "simulate": "simulation.simulator",

@@ -10,7 +10,7 @@ import torch
 import chanforge
 from chanforge.generators.deployment import BLOCK_ROWS
 from chanforge.generators.pace import Pace
-from chanforge.generators.site.generator import SiteGenerator
+from chanforge.generators.site import SiteGenerator
 
 COUNT = 2 * BLOCK_ROWS + 100
 

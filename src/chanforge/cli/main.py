@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from chanforge.cli import data, evidence, generate, ris, simulate, tasks
+from chanforge.cli import data, evidence, export, generate, ris, simulate, tasks
 from chanforge.cli.printing import StandardError
 from chanforge.errors import InputError
 from chanforge.progress import console
@@ -22,6 +22,7 @@ app.command()(generate.augment)
 app.command()(generate.fit)
 app.command()(generate.sample)
 app.command()(generate.predict)
+app.command()(export.export)
 app.command()(data.inspect)
 app.command()(data.convert)
 app.command()(data.split)

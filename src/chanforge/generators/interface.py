@@ -89,6 +89,10 @@ class Generator(ABC):
         """Where the method found the base station, if it looked."""
         return None
 
+    def other_station(self) -> Float[np.ndarray, "3"] | None:
+        """A second base station that many of the measured users hear, if one was found."""
+        return None
+
     def findings(self) -> list[str]:
         """What the method learned about the site, as sentences for the user."""
         return []
@@ -143,12 +147,15 @@ class PathGenerator(Generator):
         routes: Int[np.ndarray, " users"],
         seed: int,
         portable: bool = False,
+        *,
+        carrier_hz: float | None = None,
+        reached: bool = False,
     ) -> Paths:
-        """The paths at snapshots of routes, with no gain where a route is out of coverage.
+        """The paths at snapshots of routes, with no gain out of coverage unless all are `reached`.
 
         A row depends on its position, its route's number and `seed` alone, and is continuous in
-        the position. Each path's phase follows its length, so the caller, who knows the velocity
-        v, gets its Doppler shift as `arrivals @ v / wavelength`.
+        the position. Each path's phase follows its length, at `carrier_hz` if that is given. So
+        the caller, who knows the velocity v, gets its Doppler shift as `arrivals @ v / wavelength`.
         """
 
     def draw(

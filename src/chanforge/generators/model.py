@@ -2,7 +2,6 @@
 
 import logging
 import os
-from dataclasses import fields
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -27,10 +26,10 @@ from chanforge.generators.deployment import BLOCK_ROWS, Deployment, channel_byte
 from chanforge.generators.draws import Draws, check_memory_for
 from chanforge.generators.export import Written, write_draws
 from chanforge.generators.interface import Generator, PathGenerator
+from chanforge.generators.migration import upgraded
 from chanforge.generators.prediction import Prediction, html_table, predicted
 from chanforge.generators.registry import DEFAULT_METHOD, METHODS, find_method
 from chanforge.generators.stream import ChannelStream
-from chanforge.radio.arrays import AntennaArray
 from chanforge.radio.paths import Paths
 from chanforge.radio.regions import MeasuredRegion
 from chanforge.radio.rig import Rig
@@ -328,14 +327,6 @@ def fit(
     chosen = find_method(method)
     arrays = {name: settings.pop(name, None) for name in ("bs_side", "bs_ports", "ue_ports")}
     measured = checks.described(measured, **arrays)
-    known = {setting.name for setting in fields(chosen.load().Settings)}
-    settings |= {name: getattr(measured, name) for name in known & arrays.keys()}
-    if "ue_ports" not in known and (ports := settings.get("bs_ports")):
-        settings["bs_ports"] = (
-            arrays["bs_ports"]
-            if arrays["bs_ports"] is not None
-            else (AntennaArray(ports.coordinates, ports.polarisations))
-        )
     method_settings = chosen.settings(method, _plain(settings))
     seed, torch_device = checked_seed(seed), choose_device(device)
     measured = _without_generated_rows(measured)
@@ -360,6 +351,7 @@ def load_model(path: PathLike, *, device: str | None = None) -> Model:
         raise InputError(f"{path}: this is not a model of a site. Make one with `chanforge fit`.")
     if method not in METHODS:
         raise InputError(f"{path}: this release has no method {method!r}. Upgrade chanforge.")
+    state = upgraded(state)
     generator = METHODS[method].load().restore(state.part("generator"), torch_device)
     shape, description = tuple(state.settings["channel_shape"]), state.settings["description"]
     model = Model(method, generator, state.arrays["positions"], shape, description, torch_device)

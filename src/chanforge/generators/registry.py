@@ -36,7 +36,7 @@ class Method:
 _UNET = ("published.unet", "UNetGenerator")
 
 METHODS = {
-    "site": Method("site.generator", "SiteGenerator"),
+    "site": Method("site", "SiteGenerator"),
     "cddim": Method(*_UNET),
     "cddim-spatial": Method(*_UNET, {"beamspace": False}),
     "cddim-unconditioned": Method(*_UNET, {"conditioned": False}),

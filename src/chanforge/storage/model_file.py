@@ -13,7 +13,7 @@ from safetensors.numpy import save
 from chanforge.errors import InputError
 from chanforge.storage.atomic import PathLike, atomic_path
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -69,10 +69,10 @@ def read_model(path: PathLike) -> State:
 def _check_format(path: PathLike, metadata: dict[str, str]) -> None:
     if metadata.get("format") != "chanforge":
         raise InputError(f"{path}: not a chanforge model. Make one with `chanforge fit`.")
-    if metadata.get("format_version") != str(FORMAT_VERSION):
+    if metadata.get("format_version") not in map(str, range(1, FORMAT_VERSION + 1)):
         raise InputError(
             f"{path}: the model has format version {metadata.get('format_version')}, and this "
-            f"release reads version {FORMAT_VERSION}. Upgrade chanforge."
+            f"release reads up to version {FORMAT_VERSION}. Upgrade chanforge."
         )
 
 

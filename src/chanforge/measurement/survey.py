@@ -1,0 +1,284 @@
+"""From the channels of a compact array to its `Rig` and each user's `Paths`."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from jaxtyping import Bool, Float
+from scipy.spatial import KDTree
+from torch import Tensor
+
+from chanforge.measurement import layout
+from chanforge.measurement.aperture import Link, wrap
+from chanforge.measurement.geometry import Geometry, Sighting
+from chanforge.measurement.hardware import UNKNOWN_SPACING_HZ, Hardware
+from chanforge.measurement.mounting import unit
+from chanforge.measurement.noise import above_noise, noise_shares
+from chanforge.measurement.pursuit import Channels, Components, find_components, rest_powers
+from chanforge.measurement.timing import Timing
+from chanforge.radio.arrays import SPEED_OF_LIGHT, phasors
+from chanforge.radio.paths import Paths
+from chanforge.radio.render import extra_lengths
+from chanforge.radio.rig import Rig
+
+DISTINCT_PATHS = 12
+# Diffuse power is kept as further paths: enough of them that each carries about this share.
+_DIFFUSE_SHARE, _FEWEST_DIFFUSE, _MOST_DIFFUSE = 0.003, 8, 64
+_NEGLIGIBLE = 3e-4
+# A path with this share of the power shows where its user really stood.
+_DOMINANT = 0.7
+
+
+@dataclass(frozen=True, eq=False)
+class Optics:
+    """What the rig resolves of a path: its coordinates at the user, the base station and in delay.
+
+    Attributes:
+        widths: the least difference in each coordinate that it tells apart.
+        step_hz: the band's step, in whose cycles delays are counted.
+    """
+
+    geometry: Geometry
+    timing: Timing
+    widths: Float[np.ndarray, " coordinates"]
+    step_hz: float
+
+    @property
+    def spans(self) -> tuple[slice, slice, slice]:
+        user, station = (len(m.steps) for m in (self.geometry.at_user, self.geometry.at_station))
+        return slice(user), slice(user, user + station), slice(user + station, len(self.widths))
+
+    @property
+    def has_delays(self) -> bool:
+        return self.spans[2].start < len(self.widths)
+
+    def coordinates(
+        self,
+        arrivals: Float[Tensor, "3 *paths"],
+        departures: Float[Tensor, "3 *paths"],
+        delays: Float[Tensor, "*paths"],
+    ) -> Float[Tensor, "coordinates *paths"]:
+        """`arrivals` are as at a user who isn't turned."""
+        at_user, at_station = self.geometry.at_user, self.geometry.at_station
+        ends = [at_user.frequencies(arrivals), at_station.frequencies(departures)]
+        return torch.cat(ends + [delays[None]] * self.has_delays)
+
+    def direct(self, positions: Float[np.ndarray, "users 3"]) -> Float[Tensor, "coordinates users"]:
+        """The direct path, blocked or not, on the arrays whose mounting is known."""
+        geometry, away = self.geometry, unit(self.geometry.from_station(positions))
+        known = (-away * geometry.at_user.found, away * geometry.at_station.found)
+        return self.coordinates(*known, torch.zeros(len(positions)))
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    """The paths of the users who were heard above the noise.
+
+    Attributes:
+        paths: with gains that give channels of unit power, delays after the first path, and
+            arrivals as if no user were turned. The first `distinct` were fitted jointly, and the
+            rest stand for diffuse power.
+        shares: of each user's power, by path.
+        noise: the share of each measured user's power that was noise.
+    """
+
+    rig: Rig
+    optics: Optics
+    paths: Paths
+    shares: Float[Tensor, "users paths"]
+    distinct: int
+    heard: Bool[np.ndarray, " measured"]
+    noise: Float[np.ndarray, " measured"]
+    findings: list[str]
+
+    @classmethod
+    def of(cls, hardware: Hardware, sighting: Sighting, snr_db: float | None) -> "Survey":
+        geometry, measured = sighting.geometry, hardware.measured
+        findings = [
+            *hardware.layouts,
+            *sighting.findings(measured.bs_position, measured.as_coordinates),
+        ]
+        phases, channels = hardware.phases, hardware.channels
+        link, distances = hardware.link, geometry.distances(hardware.positions)
+        if phases is not None:
+            phases = (
+                phases * phasors(torch.tensor(link.station.coordinates @ sighting.offsets))[:, None]
+            )
+            channels = channels * phases.conj()
+            phases = phases * phasors(-torch.tensor(_mean_bend(hardware, geometry)))[:, None]
+            findings.append(
+                "The array is uncalibrated: its ports have phases or delays of their own. "
+                "Generated channels will carry them."
+            )
+
+        components, distinct, noise = _resolved(link, channels, hardware, snr_db)
+        heard = components.powers[:, 0].numpy() > 0
+        findings += _noise_findings(hardware.powers, noise, heard)
+        clear = hardware.sample[heard[hardware.sample]]
+        per_metre = (hardware.spacing_hz or 0) / SPEED_OF_LIGHT
+        timing = Timing.of(link, components[clear, :distinct], distances[clear], per_metre)
+        if not timing.steady:
+            findings.append(
+                "Each snapshot has its own timing offset. Generated ones will have none."
+            )
+
+        widths = [aperture.beam_widths[: aperture.axes] for aperture in link.apertures]
+        step_hz = hardware.spacing_hz or UNKNOWN_SPACING_HZ
+        optics = Optics(geometry, timing, np.concatenate(widths), step_hz)
+        components = components[heard]
+        components = components.scaled(components.powers.sum(1, keepdim=True).rsqrt())
+        rig = _rig(hardware, geometry, phases)
+        paths = _as_paths(link, optics, rig, components, hardware.positions[heard])
+        return cls(rig, optics, paths, components.powers, distinct, heard, noise, findings)
+
+
+def sight(hardware: Hardware, rng: np.random.Generator) -> Sighting:
+    """The geometry, from a quick look at the strongest paths of a few users."""
+    link, rows, table = hardware.link, hardware.sample, hardware.measured.bs_ports
+    channels = hardware.channels[rows] * (1 if hardware.phases is None else hardware.phases.conj())
+    spacings: np.ndarray | float = 0.5
+    if table is not None and (
+        table.unit == "wavelengths" or (table.unit and hardware.measured.carrier_hz)
+    ):
+        spacings = np.linalg.norm(layout.table_aperture(table)[1], axis=1)
+        spacings /= hardware.wavelength_m if table.unit == "metres" else 1
+    return Sighting.of(
+        link,
+        find_components(link, channels, min(4, link.most_paths)),
+        hardware.positions[rows],
+        10 * np.log10(hardware.powers[rows]),
+        hardware.measured.bs_position,
+        hardware.phases is not None,
+        spacings,
+        rng,
+    )
+
+
+def _mean_bend(hardware: Hardware, geometry: Geometry) -> Float[np.ndarray, " station"]:
+    """The cycles by which the users' mean wavefront bends, which calibration takes for the ports'."""
+    ports = hardware.link.station.coordinates @ geometry.at_station.steps
+    away = geometry.from_station(hardware.positions[hardware.sample]).T.double().numpy()
+    radii = np.linalg.norm(away, axis=1)
+    curved, plane = (
+        extra_lengths(ports, away / radii[:, None], r)
+        for r in (radii / hardware.wavelength_m, None)
+    )
+    return np.median(plane - curved, 0)
+
+
+def _resolved(
+    link: Link, channels: Channels, hardware: Hardware, snr_db: float | None
+) -> tuple[Components, int, np.ndarray]:
+    """Each user's paths without noise, how many are distinct, and the share that was noise."""
+    distinct, greedy = min(DISTINCT_PATHS, link.most_paths), min(_FEWEST_DIFFUSE, link.entries)
+    found = find_components(link, channels, distinct, greedy)
+    noise = noise_shares(link, channels, found, distinct, hardware.powers, snr_db)
+    if noise.any():
+        found = above_noise(link, found, torch.from_numpy(noise).float())
+        # Slots that hardly any user fills would slow every draw down.
+        found = found.strongest_first()
+        carried = found.powers.mean(0).flip(0).cumsum(0).flip(0)
+        kept = max(1, int((carried > _NEGLIGIBLE * carried[0]).sum()))
+        return found[:, :kept], min(distinct, kept), noise
+    missing = rest_powers(link, channels, found[:, :distinct])
+    wanted = min(int(missing.quantile(0.8) / _DIFFUSE_SHARE), _MOST_DIFFUSE, link.entries)
+    if wanted > 2 * greedy:
+        found = find_components(link, channels, distinct, wanted)
+    diffuse = found[:, distinct:]
+    diffuse = diffuse.scaled((missing / (diffuse.powers.sum(1) + 1e-12)).sqrt()[:, None])
+    return Components.join([found[:, :distinct], diffuse], 1), distinct, noise
+
+
+def _noise_findings(powers: np.ndarray, noise: np.ndarray, heard: np.ndarray) -> list[str]:
+    if not noise.any():
+        return []
+    snr = 10 * math.log10((powers * (1 - noise)).sum() / (powers * noise).sum())
+    findings = [
+        f"The measurements hold noise, at an SNR of {snr:.1f} dB. Generated channels won't."
+    ]
+    if lost := int((~heard).sum()):
+        findings.append(f"{lost:,} of the users hold only noise, and count as having no path.")
+    return findings
+
+
+def _rig(hardware: Hardware, geometry: Geometry, phases: Tensor | None) -> Rig:
+    link, (user_slants, station_slants) = hardware.link, hardware.slants_deg
+    ahead = unit(geometry.from_station(hardware.positions) * torch.tensor([[1], [1], [0]]))
+    ahead = ahead.mean(1).double().numpy() + 1e-9
+    user = geometry.at_user.antennas(link.user, user_slants, hardware.wavelength_m, np.eye(3)[0])
+    station = geometry.at_station.antennas(
+        link.station, station_slants, hardware.wavelength_m, ahead
+    )
+    responses = np.outer(link.station.sizes, link.band.sizes).astype(np.complex64)
+    if phases is not None:
+        # Which quarter turn a port has is chance, and then none is the likeliest.
+        quarters = (phases.mean(1, keepdim=True) * phases[:1].mean().conj()).angle() / (math.pi / 2)
+        responses *= (phases * phasors(-quarters.round() / 4 * hardware.has_quarter_turns)).numpy()
+    user, station = (
+        replace(end, responses=None if (values == 1).all() else values)
+        for end, values in ((user, link.user.sizes[:, None] + 0j), (station, responses))
+    )
+    return Rig(
+        station, user, hardware.carrier_hz, hardware.offsets_hz, hardware.uplink, hardware.leakage
+    )
+
+
+def _as_paths(
+    link: Link, optics: Optics, rig: Rig, components: Components, positions: np.ndarray
+) -> Paths:
+    """Where an array leaves a direction open, it is as in one reflection from an upright wall."""
+    geometry = optics.geometry
+    excess = optics.timing.excess_delays(link, components, geometry.distances(positions))
+    at_user, at_station = (
+        components.frequencies[..., span][..., : aperture.axes].movedim(2, 0)
+        for aperture, span in zip(link.apertures[:2], link.spans, strict=False)
+    )
+    if geometry.at_station.found:
+        at_station = at_station - _position_errors(optics, positions, at_station, components.powers)
+
+    away = geometry.from_station(positions)[..., None]
+    lengths = away.norm(dim=0) + excess.clamp(min=0) / (optics.timing.per_metre or math.inf)
+    rise = away[2:] / lengths
+    hints = torch.cat([unit(away[:2]) * (1 - rise**2).clamp(min=0).sqrt(), rise])
+
+    # A port sees cos(slant) of the vertical field and sin(slant) of the horizontal one.
+    ends = []
+    for antennas, aperture in ((rig.user, link.user), (rig.station, link.station)):
+        slants = np.radians(
+            antennas.slants_deg[np.unique(aperture.polarisations, return_index=True)[1]]
+        )
+        inverse = np.linalg.pinv(np.column_stack([np.cos(slants), np.sin(slants)]), 1e-6)
+        ends.append(torch.tensor(inverse * math.sqrt(len(slants) / (aperture.sizes**2).sum())))
+    filled = math.sqrt(link.band.ports / (link.band.sizes**2).sum())
+    gains = ends[0].to(torch.cfloat) @ components.amplitudes @ ends[1].T.to(torch.cfloat) * filled
+    return Paths(
+        gains,
+        excess / optics.step_hz,
+        geometry.at_station.level_directions(at_station, hints).movedim(0, 2),
+        geometry.at_user.level_directions(at_user, -hints).movedim(0, 2),
+    )
+
+
+def _position_errors(
+    optics: Optics, positions: np.ndarray, frequencies: Tensor, shares: Tensor
+) -> Float[Tensor, "axes users 1"]:
+    """How far each user's direct path lies from where their recorded position puts it.
+
+    The size of such errors is read from users with one dominant path. A reflection also misses the
+    sightline, but by much the same as at its neighbours.
+    """
+    offsets = wrap(frequencies - optics.direct(positions)[optics.spans[1], :, None])
+    clear = np.flatnonzero(shares[:, 0] > _DOMINANT)
+    if len(clear) < max(6, len(positions) / 20):
+        return torch.zeros_like(offsets[..., :1])
+    sideways = offsets * torch.from_numpy(optics.geometry.distances(positions)).float()[:, None]
+    own = sideways[:, clear, 0]
+    unshared = (
+        own - own[:, KDTree(positions[clear]).query(positions[clear], [2])[1][:, 0]]
+    ) / 2**0.5
+    # A quarter of a normal variable's values lie within 0.32 deviations.
+    size = torch.minimum(own.abs().quantile(0.25, 1), unshared.abs().quantile(0.25, 1)) / 0.32
+    misses = (sideways / (size[:, None, None] + 1e-9)).square().sum(0)
+    scores, best = (2 * shares.clamp(min=1e-8).log() - misses / 2).max(1)
+    return (offsets[:, torch.arange(len(best)), best] * (scores > 2 * math.log(0.03)))[..., None]

@@ -1,0 +1,151 @@
+"""What no path explains: a Gaussian field, led by the neighbours where they are close enough.
+
+The reverse diffusion of a Gaussian is a linear map, so it is applied here in one step.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from jaxtyping import Complex, Float
+from torch import Tensor
+
+from chanforge.measurement.aperture import squared_norms
+from chanforge.measurement.pursuit import Channels
+from chanforge.networks.magnitudes import power
+from chanforge.site.kriging import Kriging, blend
+from chanforge.site.neighbours import Kernel, Nearby, Neighbours, any_row
+from chanforge.training.randomness import RowNoise
+
+_MIXED = 48
+_GRAM_USERS = 1500
+# Past this many directions on an axis, the samples alone stand for the covariance.
+_MOST_RANK = 128
+# A matrix product over all samples is quicker than picking, up to this many for each one picked.
+_DENSE_RATIO = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Covariance:
+    """The sample covariance, shrunk towards the product of one covariance for each aperture."""
+
+    samples: Channels
+    user_root: Complex[Tensor, "user _"]
+    station_root: Complex[Tensor, "station _"]
+    band_root: Complex[Tensor, "band _"]
+    sample_share: float
+
+    @classmethod
+    def fit(cls, channels: Channels) -> "Covariance":
+        """Scaled so that draws have unit power on average."""
+        samples = channels / squared_norms(channels).mean().sqrt().clamp(min=1e-20)
+        roots = [_root(samples.movedim(axis, 3).flatten(0, 2)) for axis in (1, 2, 3)]
+        few = samples[:: 1 + len(samples) // _GRAM_USERS]
+        gram = (few.flatten(1) @ few.flatten(1).mH).abs().double().square()
+        # Ledoit and Wolf's rule: the sample's share is the part of its lead that isn't chance.
+        fourth = gram.diagonal().mean()
+        true_square = (gram.sum() - gram.diagonal().sum()) / (len(few) * (len(few) - 1))
+        product_square = math.prod(float((r.mH @ r).abs().square().sum()) for r in roots)
+        overlap = squared_norms(_transform(few, [root.mH for root in roots])).mean()
+        bias = max(0.0, float(true_square - 2 * overlap + product_square))
+        chance = max(0.0, float(fourth - true_square)) / len(samples)
+        return cls(samples, roots[0], roots[1], roots[2], bias / (bias + chance + 1e-12))
+
+    def draw(self, count: int, noise: RowNoise) -> Channels:
+        roots = [self.user_root, self.station_root, self.band_root]
+        white = noise.complex_normal(count, *(root.shape[1] for root in roots))
+        # A root that was cut short leaves its power to the samples.
+        share = (1 - self.sample_share) * math.prod(float(power(root).sum()) for root in roots)
+        product = _transform(
+            torch.from_numpy(white), [roots[0] * (1 - self.sample_share) ** 0.5, *roots[1:]]
+        )
+        rows = any_row(len(self.samples), noise.uniform(count, _MIXED))
+        weights = (
+            noise.complex_normal(count, _MIXED) * np.float32(max(0, 1 - share) / _MIXED) ** 0.5
+        )
+        if len(self.samples) > _DENSE_RATIO * _MIXED:
+            return (
+                product
+                + blend(self.samples, rows, weights.real)
+                + 1j * blend(self.samples, rows, weights.imag)
+            )
+        mixing = self.samples.new_zeros(count, len(self.samples))
+        mixing.scatter_add_(1, torch.from_numpy(rows), torch.from_numpy(weights))
+        return torch.tensordot(mixing, self.samples, 1).add_(product)
+
+
+@dataclass(frozen=True, eq=False)
+class DiffuseField:
+    """The measured rests, how they are interpolated, and the law of what that leaves open.
+
+    Attributes:
+        port_powers: each user's power at each port, shrunk towards the usual as far as its
+            neighbours fail to predict it.
+    """
+
+    rests: Channels
+    kriging: Kriging
+    covariance: Covariance
+    kernel: Kernel
+    port_powers: Float[Tensor, "users station"]
+
+    @classmethod
+    def fit(
+        cls,
+        neighbours: Neighbours,
+        rests: Channels,
+        kriging: Kriging,
+        sizes: Float[Tensor, " users"],
+    ) -> "DiffuseField":
+        """In the covariance, each user counts by their size."""
+        powers = power(rests).sum((1, 3))
+        usual = powers.mean(0)
+        ratios = (powers / usual.clamp(min=1e-20)).numpy() - 1
+        rows, nearby = neighbours.left_out
+        rows, users = rows[:300], nearby.users[:300]
+
+        def fit(weights: np.ndarray) -> tuple[float, float]:
+            local = np.einsum("un,unp->up", weights[:300], ratios[users])
+            factor = float(
+                np.clip((local * ratios[rows]).sum() / (np.square(local).sum() + 1e-30), 0, 1)
+            )
+            return float(np.square(ratios[rows] - factor * local).sum()), factor
+
+        kernel = Kernel.tuned(neighbours, lambda weights: fit(weights)[0])
+        local = torch.from_numpy(1 + fit(kernel.weights(nearby))[1] * ratios)
+        covariance = Covariance.fit(rests * sizes[:, None, None, None])
+        return cls(rests, kriging, covariance, kernel, local * usual.sum())
+
+    def expected(
+        self, neighbours: Neighbours, nearby: Nearby
+    ) -> tuple[Channels, Float[Tensor, "users 1 station 1"]]:
+        """The interpolated rest, and the scale of the draws that are added to it."""
+        weights, open_shares = self.kriging.weights(neighbours, nearby)
+        local = blend(self.port_powers + 0j, nearby.users, self.kernel.weights(nearby)).real
+        scales = (local * torch.from_numpy(open_shares)[:, None]).clamp(min=0).sqrt()
+        return blend(self.rests, nearby.users, weights), scales[:, None, :, None]
+
+    def port_shares(self) -> Float[Tensor, " station"]:
+        """Of the power of a draw from the covariance."""
+        return power(self.covariance.samples).sum((1, 3)).mean(0)
+
+
+def _root(looks: Complex[Tensor, "looks ports"]) -> Complex[Tensor, "ports _"]:
+    """A square root of the looks' covariance at unit trace, without its faintest directions."""
+    # With fewer looks than ports, their Gram matrix is smaller and has the same eigenvalues.
+    looks = looks[:: 1 + len(looks) * looks.shape[1] ** 2 // 2**31]
+    is_short = len(looks) < looks.shape[1]
+    values, vectors = torch.linalg.eigh(
+        looks.conj() @ looks.mT if is_short else looks.mT @ looks.conj()
+    )
+    kept = (values >= 1e-5 * values[-1]) & (torch.arange(len(values)) >= len(values) - _MOST_RANK)
+    root = looks.mT @ vectors[:, kept] if is_short else vectors[:, kept] * values[kept].sqrt()
+    return root / values.sum().sqrt().clamp(min=1e-20)
+
+
+def _transform(values: Tensor, matrices: list[Tensor]) -> Tensor:
+    for axis, matrix in enumerate(matrices, 1):
+        # Not `@`, which may copy the matrix for each user.
+        values = torch.tensordot(values, matrix, ([axis], [1])).movedim(3, axis)
+    return values

@@ -1,0 +1,138 @@
+"""The explanations that a site may have, and the choice between them."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from jaxtyping import Bool
+
+from chanforge.dataset.diagnosis import FEWEST_USERS
+from chanforge.errors import InputError
+from chanforge.measurement.aperture import unit_norm
+from chanforge.measurement.geometry import Sighting, spoken
+from chanforge.measurement.hardware import Hardware
+from chanforge.measurement.noise import white_noise
+from chanforge.measurement.survey import Survey
+from chanforge.radio.render import render
+from chanforge.site.field_fit import AS_GIVEN, FieldFit
+from chanforge.site.field_model import FieldModel
+from chanforge.site.path_model import PathModel
+from chanforge.site.score import energy_scores
+from chanforge.training.randomness import RowNoise
+
+_JUDGES, _JUDGED_ENTRIES = 192, 2**18
+_MOST_SKIPPED = 24
+
+
+@dataclass(frozen=True, eq=False)
+class Explanation:
+    """A model, which of the users it takes to have a path, and what to tell about it."""
+
+    model: PathModel | FieldModel
+    heard: Bool[np.ndarray, " users"]
+    findings: list[str]
+
+
+def explain(
+    hardware: Hardware, sighting: Sighting | None, snr_db: float | None, rng: np.random.Generator
+) -> Explanation:
+    """The explanation that best predicts each measurement from the others."""
+    options, everyone = [], np.ones(len(hardware.powers), bool)
+    heard, noise = everyone, np.zeros(len(everyone))
+    if sighting is not None:
+        survey = Survey.of(hardware, sighting, snr_db)
+        if survey.heard.sum() >= FEWEST_USERS:
+            heard, noise = survey.heard, survey.noise
+            gains_db = 10 * np.log10(hardware.powers * (1 - noise))[heard]
+            carrier_known = hardware.measured.carrier_hz is not None
+            model = PathModel.fit(survey, hardware.positions[heard], gains_db, carrier_known, rng)
+            options.append(Explanation(model, heard, survey.findings))
+        elif snr_db is not None:
+            raise InputError(
+                f"{hardware.measured.source}: only {survey.heard.sum()} users have a path above the "
+                f"noise, and a model needs at least {FEWEST_USERS}. Add stronger measurements, or "
+                "correct --snr."
+            )
+    fields = FieldFit.of(hardware, heard, rng)
+    direct = fields.images(rng)
+    # With the ports' true places, a field only adds the direct wave to what ports alone give.
+    if direct is None or direct[1] != AS_GIVEN:
+        options.append(Explanation(fields.port_by_port(), heard, _port_by_port_findings(hardware)))
+    if direct is not None:
+        options.append(Explanation(fields.with_images(direct[0]), heard, []))
+
+    count = int(np.clip(_JUDGED_ENTRIES // hardware.channels[0].numel(), 64, _JUDGES))
+    judges = np.resize(rng.permutation(fields.rows), count)
+    best = options[0]
+    if len(options) > 1:
+        best = min(
+            options, key=lambda option: held_out_score(option.model, hardware, judges, noise)
+        )
+    if direct is None or best is not options[-1]:
+        return best
+    # Only now are the walls worth a search.
+    direct[0].add_mirrors(rng)
+    room = fields.with_images(direct[0])
+    return replace(best, model=room, findings=_room_findings(hardware, room, direct[1]))
+
+
+@torch.no_grad()
+def held_out_score(
+    model: PathModel | FieldModel, hardware: Hardware, judges: np.ndarray, noise: np.ndarray
+) -> float:
+    """Each judge's own place is hidden, and for a quarter of them their surroundings too.
+
+    On a dense track anything interpolates, and only the second tells what carries further.
+    """
+    rig, scores = replace(model.rig, uplink=False, leakage=None), []
+    around = int(np.clip(len(hardware.sample) // 4, 1, _MOST_SKIPPED))
+    for rows, skipped in zip(np.split(judges, [3 * len(judges) // 4]), (1, around), strict=True):
+        real = hardware.channels[rows]
+        # A field keeps the noise of the measurements, and paths are given it back.
+        shares = (
+            torch.from_numpy(noise[rows] * isinstance(model, PathModel))
+            .float()
+            .reshape(-1, 1, 1, 1)
+        )
+
+        def draw(
+            seed: int,
+            rows: np.ndarray = rows,
+            skipped: int = skipped,
+            shares: torch.Tensor = shares,
+        ) -> torch.Tensor:
+            drawn = render(model.paths(hardware.positions[rows], RowNoise(seed), skipped), rig)
+            drawn = drawn.reshape(len(rows), *hardware.channels.shape[1:])
+            drawn = unit_norm(drawn / drawn.abs().amax((1, 2, 3), keepdim=True).clamp(min=1e-38))
+            added = unit_norm(white_noise(hardware.link, len(rows), RowNoise(seed, 1)))
+            return drawn * (1 - shares).sqrt() + added * shares.sqrt()
+
+        scores.append(energy_scores(real, draw))
+    return float(np.concatenate(scores).mean())
+
+
+def _port_by_port_findings(hardware: Hardware) -> list[str]:
+    measured = hardware.measured
+    missing = ["a table of the ports (--bs-ports)"] * (
+        measured.bs_ports is None and hardware.link.station.ports > 1
+    )
+    missing += ["the carrier (--carrier-hz)"] * (measured.carrier_hz is None)
+    advice = f" It may help to give {' and '.join(missing)}." if missing else ""
+    return [
+        "No beam structure predicts held-out users as well as their neighbours and the channels' "
+        f"covariance do, so the site is learned port by port.{advice}"
+    ]
+
+
+def _room_findings(hardware: Hardware, model: FieldModel, how: str) -> list[str]:
+    assert model.images is not None
+    centre = spoken(model.images.ports.mean(0), hardware.measured.as_coordinates)
+    mirrored = len(model.images.maps) - 1
+    waves = "The direct wave" + f" and {mirrored} mirror image{'s' * (mirrored > 1)}" * bool(
+        mirrored
+    )
+    return [
+        f"{waves} can be predicted in phase, from the ports' places {how}, centred on {centre}.",
+        "Each port's cable has been learned, and generated channels carry it. They have no timing "
+        "offsets.",
+    ]
