@@ -51,7 +51,10 @@ def short_runs(monkeypatch):
 def site():
     users = chanforge.simulate(640, tx=8, rx=2)
     ring = chanforge.simulate(20, tx=8, rx=2, ring=(100, 200))
-    return SimpleNamespace(measured=users[:40], test=users[40:240], pool=users[240:], ring=ring)
+    wideband = chanforge.simulate(40, tx=8, rx=2, subcarriers=8)
+    return SimpleNamespace(
+        measured=users[:40], test=users[40:240], pool=users[240:], ring=ring, wideband=wideband
+    )
 
 
 @pytest.fixture(scope="session")
@@ -63,6 +66,7 @@ def readers_files(site, tmp_path_factory):
         site.test: ["test.mat", "held-out.npz", "another.npz"],
         site.pool: ["pool.npz"],
         site.ring: ["ring.npz"],
+        site.wideband: ["wideband.npz"],
     }
     for name in ("berlin", "indianapolis", "munich"):
         (folder / name).mkdir()
@@ -79,6 +83,11 @@ def readers_files(site, tmp_path_factory):
     for name, users in {"gps": site.pool, "grid": site.test, "route": site.ring}.items():
         table = folder / f"{name}.csv"
         np.savetxt(table, users.positions, delimiter=",", header="x,y,z", comments="")
+    steps = [
+        (route, 0.005 * step, 40 + 0.05 * step, 10 * route, 1.5) for route, step in np.ndindex(2, 8)
+    ]
+    header = "route,time_s,x,y,z"
+    np.savetxt(folder / "routes.csv", steps, "%g", delimiter=",", header=header, comments="")
     write_deepmimo(folder / "o1_28", measured.positions)
     return folder
 

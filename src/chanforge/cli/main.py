@@ -4,35 +4,50 @@ import logging
 import os
 import sys
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from chanforge.cli import data, evidence, export, generate, ris, simulate, tasks
-from chanforge.cli.printing import StandardError
+from chanforge.cli import data, evidence, export, generate, ris, simulate, tasks, uses
+from chanforge.cli.printing import StandardErrorHandler, escape_what_cannot_be_encoded
 from chanforge.errors import InputError
 from chanforge.progress import console
 
 _SHARED_COMMANDS = ("augment", "fit", "sample")
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-
 # In the order that the help shows.
-app.command()(generate.augment)
-app.command()(generate.fit)
-app.command()(generate.sample)
-app.command()(generate.predict)
-app.command()(export.export)
-app.command()(data.inspect)
-app.command()(data.convert)
-app.command()(data.split)
-app.command()(evidence.evaluate)
-app.command()(evidence.check)
-app.command()(evidence.demo)
-app.command()(evidence.reproduce)
-app.command()(simulate.simulate)
-app.add_typer(tasks.app, name="task")
-app.add_typer(ris.app, name="ris")
+_COMMANDS: dict[str, dict[str, Any]] = {
+    "Learn a site, and generate channels": {
+        "demo": evidence.demo,
+        "augment": generate.augment,
+        "fit": generate.fit,
+        "sample": generate.sample,
+        "export": export.export,
+    },
+    "Put a site to work": {
+        "predict": generate.predict,
+        "estimate": uses.estimate,
+        "locate": uses.locate,
+        "map": uses.draw_map,
+        "plan": uses.plan,
+    },
+    "Judge a model": {"check": evidence.check, "evaluate": evidence.evaluate},
+    "Prepare data": {
+        "inspect": data.inspect,
+        "convert": data.convert,
+        "split": data.split,
+        "simulate": simulate.simulate,
+    },
+    "Run experiments": {"reproduce": evidence.reproduce, "task": tasks.app, "ris": ris.app},
+}
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+for _purpose, _commands in _COMMANDS.items():
+    for _name, _command in _commands.items():
+        if isinstance(_command, typer.Typer):
+            app.add_typer(_command, name=_name, rich_help_panel=_purpose)
+        else:
+            app.command(_name, rich_help_panel=_purpose)(_command)
 
 
 def _print_version(asked: bool) -> bool:
@@ -53,17 +68,30 @@ def _options(
     """Learn a radio site from a few measured channels, and generate the rest."""
 
 
+def _with_placeholders(command: Any) -> Any:
+    """`command`, with help that names each value where typer would show its type."""
+    for parameter in command.get_params(typer.Context(command)):
+        if getattr(parameter, "is_flag", False):
+            parameter.metavar = ""
+        elif parameter.metavar is None:
+            parameter.metavar = parameter.name.upper()
+    for subcommand in getattr(command, "commands", {}).values():
+        _with_placeholders(subcommand)
+    return command
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its status: 2, after a message, for a mistake of the user's."""
-    logger, handler = logging.getLogger("chanforge"), StandardError()
+    logger, handler = logging.getLogger("chanforge"), StandardErrorHandler()
     level = logger.level
     logger.addHandler(handler)
     # Of torchrun's processes that share a command, rank 0 tells what all of them find.
     command = next(iter(arguments or sys.argv[1:]), None)
     console.quiet = command in _SHARED_COMMANDS and os.environ.get("RANK", "0") != "0"
     logger.setLevel(logging.WARNING if console.quiet else logging.INFO)
+    escape_what_cannot_be_encoded()
     try:
-        app(arguments, prog_name="chanforge")
+        _with_placeholders(typer.main.get_command(app))(arguments, prog_name="chanforge")
     except InputError as error:
         logger.error("%s", error)
         return 2

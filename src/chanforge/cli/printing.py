@@ -1,5 +1,6 @@
 """What commands print."""
 
+import io
 import json
 import logging
 import sys
@@ -17,7 +18,13 @@ def print_json(result: dict[str, Any]) -> None:
     print(json.dumps(json.loads(text, parse_constant=lambda _: None), indent=2))
 
 
-class StandardError(logging.Handler):
+def escape_what_cannot_be_encoded() -> None:
+    """Piped output on Windows is cp1252, which has no Greek letters and no minus sign."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+
+class StandardErrorHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         label = f"{record.levelname.capitalize()}: " if record.levelno > logging.INFO else ""
         # sys.stderr is looked up each time, as a progress bar swaps it to keep lines above itself.

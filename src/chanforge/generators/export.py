@@ -19,7 +19,7 @@ from chanforge.storage.atomic import PathLike
 from chanforge.storage.signals import unwinding_on_termination
 from chanforge.training.fingerprints import fingerprint
 from chanforge.training.jobs import PATIENCE
-from chanforge.training.processes import Group, torchrun_group
+from chanforge.training.processes import Processes, torchrun_processes
 
 logger = logging.getLogger(__name__)
 
@@ -56,7 +56,7 @@ def write_draws(
         first = ChannelSet.concatenate([measured, first])
     output = Output(Path(path), first, len(first) + len(draws), Form(domain, normalise))
     output.check()
-    group = _fellow_writers(output, draws) if distributed else Group()
+    group = _fellow_writers(output, draws) if distributed else Processes()
     shares = [draws.share(rank, group.size) for rank in range(group.size)]
     counts = [len(share) + len(first) * (rank == 0) for rank, share in enumerate(shares)]
     generated = without_path = 0
@@ -87,9 +87,9 @@ def _as_routes(parts: Iterator[ChannelSet], number: int) -> Iterator[ChannelSet]
         number += len(part)
 
 
-def _fellow_writers(output: Output, draws: Draws) -> Group:
+def _fellow_writers(output: Output, draws: Draws) -> Processes:
     """torchrun's processes if they all came to write this, and else this one alone."""
-    everyone = torchrun_group()
+    everyone = torchrun_processes()
     if everyone.size == 1:
         return everyone
     model = draws.deployment.generator.state(), draws.deployment.other_rig
@@ -106,7 +106,7 @@ def _fellow_writers(output: Output, draws: Draws) -> Group:
 
 
 def _write_shards(
-    output: Output, counts: list[int], own_parts: Iterator[ChannelSet], group: Group
+    output: Output, counts: list[int], own_parts: Iterator[ChannelSet], group: Processes
 ) -> tuple[Path, ...]:
     """Write a shard for each rank that has users, and then the index, which commits them."""
     ranks = [rank for rank, count in enumerate(counts) if count]
@@ -129,7 +129,9 @@ def _write_shards(
     return tuple(shards.values())
 
 
-def _together(group: Group, takes_part: bool, work: Callable[..., None], *arguments: Any) -> None:
+def _together(
+    group: Processes, takes_part: bool, work: Callable[..., None], *arguments: Any
+) -> None:
     """Wait for the processes that do `work`. A refusal in one of them is raised in all."""
     try:
         if takes_part:

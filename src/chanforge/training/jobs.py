@@ -12,7 +12,7 @@ from typing import Any
 from chanforge.storage.model_file import State
 from chanforge.training.checkpoints import Checkpoint, current_checkpoint
 from chanforge.training.fingerprints import fingerprint
-from chanforge.training.processes import Group, torchrun_group
+from chanforge.training.processes import Processes, torchrun_processes
 
 logger = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ class Stage:
     """A part of a job whose progress is kept, if there is a checkpoint. Rank 0 writes it."""
 
     name: str
-    group: Group
+    group: Processes
     checkpoint: Checkpoint | None
 
     def progress(self) -> State | None:
@@ -44,13 +44,13 @@ class Stage:
 @dataclass(frozen=True)
 class Job:
     name: str = ""
-    group: Group = field(default_factory=Group)
+    group: Processes = field(default_factory=Processes)
     checkpoint: Checkpoint | None = None
     _stages: Iterator[int] = field(default_factory=count)
 
     def next_stage(self, *ingredients: Any, shared: bool = True) -> Stage:
         """A stage that isn't `shared` is one that each process goes through at its own speed."""
-        group = self.group if shared else Group(self.group.rank)
+        group = self.group if shared else Processes(self.group.rank)
         if self.checkpoint is None:
             return Stage("", group, None)
         name = fingerprint(self.name, self.group.size, next(self._stages), ingredients)
@@ -74,7 +74,10 @@ def job(*ingredients: Any, distributed: bool = False) -> Iterator[None]:
 
     If `distributed`, it is shared with torchrun's other processes, where they have the same job.
     """
-    checkpoint, everyone = current_checkpoint.get(), torchrun_group() if distributed else Group()
+    checkpoint, everyone = (
+        current_checkpoint.get(),
+        torchrun_processes() if distributed else Processes(),
+    )
     name = fingerprint(ingredients) if checkpoint or everyone.size > 1 else ""
     group = everyone.meet(name, PATIENCE)
     if group.size < everyone.size:

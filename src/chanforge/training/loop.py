@@ -12,7 +12,7 @@ from chanforge.progress import track
 from chanforge.storage.model_file import State
 from chanforge.training.jobs import Stage, current_job
 from chanforge.training.learner import BatchLoss, Learner
-from chanforge.training.processes import Group
+from chanforge.training.processes import Processes
 from chanforge.training.weights import export_weights, import_weights
 
 # Steps between asking whether a checkpoint is due, on which all processes have to agree.
@@ -25,7 +25,6 @@ class TrainingSettings:
 
     Attributes:
         averaging: the share of the run over which weights are averaged.
-        replayable: has no effect.
     """
 
     steps: int
@@ -37,7 +36,6 @@ class TrainingSettings:
     betas: tuple[float, float] = (0.9, 0.999)
     final_rate: float = 0.0
     amsgrad: bool = False
-    replayable: bool = False
 
     def rate_at(self, step: int) -> float:
         done = step / self.steps
@@ -92,7 +90,7 @@ class _Run:
         adversary: Adversary | None,
         settings: TrainingSettings,
         seed: int,
-        group: Group,
+        group: Processes,
         process_group: Any,
     ) -> None:
         self._network, self._settings = network, settings

@@ -21,7 +21,7 @@ from torch import distributed
 
 
 @dataclass(frozen=True)
-class Group:
+class Processes:
     """Processes that work together. By default, this one alone."""
 
     rank: int = 0
@@ -29,7 +29,7 @@ class Group:
     store: Any = None
     _calls: Iterator[int] = field(default_factory=count)
 
-    def meet(self, purpose: str, patience: timedelta) -> "Group":
+    def meet(self, purpose: str, patience: timedelta) -> "Processes":
         """The group, if all its processes come for `purpose` in time; else this process alone."""
         if self.size == 1:
             return self
@@ -44,8 +44,8 @@ class Group:
                 break
         # The first verdict stands, in case one process gives up just as another comes.
         if room.compare_set("verdict", "", "together" if everyone else "alone") == b"alone":
-            return Group()
-        group = Group(self.rank, self.size, room)
+            return Processes()
+        group = Processes(self.rank, self.size, room)
         # Nobody may visit again until all have found this room.
         group.gather(None)
         return group
@@ -100,9 +100,9 @@ def _polling(seconds: float = math.inf) -> Iterator[None]:
 
 
 @cache
-def torchrun_group() -> Group:
+def torchrun_processes() -> Processes:
     """All processes of this run of torchrun; outside one, this process alone."""
     if "TORCHELASTIC_RUN_ID" not in os.environ or os.environ["WORLD_SIZE"] == "1":
-        return Group()
+        return Processes()
     store, rank, size = next(distributed.rendezvous("env://"))
-    return Group(rank, size, distributed.PrefixStore("chanforge", store))
+    return Processes(rank, size, distributed.PrefixStore("chanforge", store))
