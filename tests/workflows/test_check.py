@@ -39,7 +39,9 @@ def quick_default(monkeypatch):
     return install
 
 
-def test_the_command_judges_a_site_and_writes_its_report(cli, tmp_path):
+def test_the_command_judges_a_site_and_writes_its_report(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("chanforge.uses.site_grid._USUAL_CELLS", 100)
+    monkeypatch.setattr("chanforge.workflows.cross_validation.DRAWS", 4)
     simulate(60, **SMALL).save(tmp_path / "drive.npz")
     report = tmp_path / "check.html"
     result = json.loads(
@@ -57,6 +59,7 @@ def test_the_command_judges_a_site_and_writes_its_report(cli, tmp_path):
     found = result["methods"]["site"]["peak_exact"]["mean"]
     assert result["learning_curve"][-1]["peak_exact"]["mean"] == found
     assert "Would more measurements help?" in page
+    assert "Map of the site" in page
 
 
 def test_shuffled_positions_are_flagged_in_wideband_data_too(quick_default):

@@ -7,6 +7,7 @@ def test_the_demo_leaves_sets_from_which_its_figures_follow(cli, tmp_path, monke
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("chanforge.workflows.demo.AUGMENTED", 300)
     monkeypatch.setattr("chanforge.workflows.demo.TESTED", 80)
+    monkeypatch.setattr("chanforge.uses.site_grid._USUAL_CELLS", 100)
     result = cli("demo", "--steps", 5)
     assert result.status == 0
 
@@ -21,7 +22,9 @@ def test_the_demo_leaves_sets_from_which_its_figures_follow(cli, tmp_path, monke
     expected = chanforge.evaluate(generated, real).figures["peak_exact"]
     assert float(printed.split()[1]) == pytest.approx(expected, abs=0.001)
     assert (folder / "channels.png").read_bytes().startswith(b"\x89PNG")
-    assert "chanforge demo --seed 0 --steps 5" in (folder / "report.html").read_text("utf-8")
+    page = (folder / "report.html").read_text("utf-8")
+    assert "chanforge demo --seed 0 --steps 5" in page
+    assert "Map of the site" in page
 
 
 def test_a_file_in_the_folders_place_is_left_alone(cli, tmp_path):

@@ -87,10 +87,6 @@ def learning_curve(points: Mapping[int, Mapping[str, Interval]], names: Sequence
     return Picture("Would more measurements help?", caption, plots.learning_curves(panels))
 
 
-def model_map(model: object) -> list[Picture]:
-    return []
-
-
 def example_beams(comparison: Comparison) -> dict[str, np.ndarray]:
     """Beam pictures of a few users of each set, at even steps through it: never the best ones."""
     sides = {"Real": comparison.real.users, "Generated": comparison.heard.users}

@@ -101,7 +101,7 @@ class Check(Judgement):
             found.append(
                 pictures.learning_curve(curve, [*dict.fromkeys([figure, "gain_error_db"])])
             )
-        found += pictures.model_map(self.model)
+        found.append(self.model.plot().picture())
         if self.comparison is not None:
             found += [pictures.side_by_side(self.comparison), pictures.spreads(self.comparison)]
         return found

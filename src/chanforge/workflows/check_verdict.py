@@ -41,6 +41,7 @@ _CLAIMS = {
     "beam_efficiency": ("gives {:.0%} of the best beamforming gain", "{:.0%}"),
     "gain_error_db": ("misses the gain by {:.1f} dB on average", "{:.1f} dB"),
 }
+_SHARES = {"peak_exact": "the share of best beams", "beam_efficiency": "the beamforming gain"}
 _RIVALS = {
     "paths": "steering a nearby measurement's paths",
     "gmm": "a Gaussian mixture",
@@ -179,9 +180,12 @@ def _advice(evidence: CheckEvidence) -> str:
         margin = ASPECTS["gain_score_db" if is_error else evidence.score].margin
         may_help = may_help or step.mean + step.error > 2 * margin
         if step.above(margin):
-            change = "cut the error in gain" if is_error else "raised that"
+            change = "cut the error in gain" if is_error else f"raised {_SHARES[name]}"
             old, new = map(_CLAIMS[name][1].format, (earlier, later))
-            return f"More measurements would help most: {growth} {change} from {old} to {new}."
+            return (
+                f"More measurements would help most (`chanforge plan` says where): {growth} "
+                f"{change} from {old} to {new}."
+            )
     if may_help:
         return f"More measurements are the likeliest help, though {growth} brought no clear gain."
     return f"More measurements would add little: {growth} changed almost nothing."

@@ -1,6 +1,7 @@
 """`chanforge.demo`: the whole job on the built-in site, judged against its true channels."""
 
 import logging
+from dataclasses import replace
 
 from chanforge.checks import checked_seed
 from chanforge.dataset.channel_set import ChannelSet
@@ -53,7 +54,7 @@ def demo(
     for name, channel_set in sets.items():
         channel_set.save(folder / SETS[name])
 
-    evaluation = evaluate(sets["generated"], real, measured)
+    evaluation = replace(evaluate(sets["generated"], real, measured), model=model)
     evaluation.settings.update(SETS, seed=seed, steps=steps)
     write_bytes(folder / PICTURE, side_by_side(evaluation.comparison).png)
     command = f"chanforge demo --seed {seed}" + ("" if steps is None else f" --steps {steps}")

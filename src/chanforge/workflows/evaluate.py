@@ -27,6 +27,8 @@ class Evaluation(Judgement):
     settings: dict[str, Any]
     comparison: Comparison
     measured: ChannelSet | None
+    # A site model, whose map then opens the report.
+    model: Any = None
 
     def to_json(self) -> dict[str, Any]:
         figures: dict[str, Any] = dict(self.figures)
@@ -67,7 +69,8 @@ class Evaluation(Judgement):
     def pictures(self) -> list[Picture]:
         from chanforge.reporting.pictures import comparison_pictures
 
-        return comparison_pictures(self.comparison, self.measured)
+        maps = [] if self.model is None else [self.model.plot().picture()]
+        return [*maps, *comparison_pictures(self.comparison, self.measured)]
 
 
 def evaluate(
