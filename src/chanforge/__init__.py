@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from chanforge.radio.paths import Paths as Paths
     from chanforge.radio.render import render as render
     from chanforge.radio.rig import Rig as Rig
+    from chanforge.reporting.overview import inspect as inspect
     from chanforge.simulation.simulator import simulate as simulate
     from chanforge.tasks.alignment import Aligner as Aligner
     from chanforge.tasks.beam_prediction import BeamPredictor as BeamPredictor
@@ -56,6 +57,7 @@ _HOMES = {
     "fit": "generators.model",
     "from_sionna_cfr": "dataset.sionna",
     "from_sionna_cir": "dataset.sionna",
+    "inspect": "reporting.overview",
     "load": "dataset.files",
     "load_model": "generators.model",
     "load_paths": "exchange.path_files",

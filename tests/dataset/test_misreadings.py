@@ -1,8 +1,9 @@
 """Files that could be taken for something else are read right, or asked about."""
 
+import h5py
 import numpy as np
 import pytest
-from scipy.io import savemat
+from scipy.io import netcdf_file, savemat
 
 from chanforge import ChannelSet, InputError, load
 from chanforge.dataset.files import load_positions
@@ -44,7 +45,7 @@ def test_magnitude_and_phase_are_never_real_and_imaginary(opened, channels, part
         (planes, {"axes": "users,rx,tx,complex"}),
         ({"A": a, "B": b}, {"channels_name": "A,B"}),
     ):
-        with pytest.raises(InputError, match=r"--parts real,imag.* linear,radians"):
+        with pytest.raises(InputError, match=f"--parts real,imag.* {parts}"):
             opened(arrays, **options)
         assert_close(opened(arrays, parts=parts, **options).channels, h)
 
@@ -61,6 +62,15 @@ def test_the_names_of_a_magnitude_and_a_phase_are_evidence(opened, channels):
     assert_close(opened(polar).channels, channels * 1e12)
     with pytest.raises(InputError, match="linear,radians or db,radians"):
         opened({"amp": polar["mag_dB"], "phase": np.angle(channels)})
+
+
+def test_a_power_beside_a_phase_is_a_squared_magnitude(opened, channels):
+    phase = np.angle(channels)
+    assert_close(opened({"power": np.abs(channels) ** 2, "phase": phase}).channels, channels)
+    analyser = {"S21_dB": 20 * np.log10(np.abs(channels)), "S21_deg": np.degrees(phase)}
+    assert_close(opened(analyser).channels, channels)
+    with pytest.raises(InputError, match="linear,radians or power,radians"):
+        opened({"gain": np.abs(channels), "phase": phase})
 
 
 @pytest.mark.parametrize("shape", [(16, 32), (8, 100), (3, 30)])
@@ -91,8 +101,12 @@ def test_taps_become_subcarriers(opened):
     taps = noise(40, 1, 4, 16) * np.exp(-np.arange(16))
     response = taps @ np.exp(-2j * np.pi * np.outer(np.arange(16), np.arange(-8, 8)) / 16)
     assert_close(opened({"cir": taps}).channels, response)
-    with pytest.raises(InputError, match="users,rx,tx,taps or --axes users,rx,tx,subcarriers"):
-        opened({"H": taps})
+    assert_close(opened({"h_time": taps}).channels, response)
+    for name in ("H", "channels"):
+        with pytest.raises(InputError, match="users,rx,tx,taps or --axes users,rx,tx,subcarriers"):
+            opened({name: taps})
+    comb = response * (np.arange(16) % 4 == 0)
+    assert_close(opened({"channels": comb}).channels, comb)
     assert_close(opened({"H": taps}, axes="users,rx,tx,taps").channels, response)
 
 
@@ -105,8 +119,9 @@ def test_paths_are_summed_with_the_delays_beside_them(opened):
     for arrays in (sionna, quadriga, {"run_Coeffs": quadriga["coeff"], "run_Delays": each}):
         assert_close(opened(arrays).channels, gains.sum(3))
         assert_close(opened(arrays, **TONES).channels, response)
-    with pytest.raises(InputError, match="could hold paths or subcarriers"):
-        opened({"H": gains, "tau": delays})
+    for name in ("H", "channels"):
+        with pytest.raises(InputError, match="could hold paths or subcarriers"):
+            opened({name: gains, "tau": delays})
     with pytest.raises(InputError, match="--axes"):
         opened({"a": sionna["a"]})
 
@@ -146,6 +161,58 @@ def test_frequencies_are_hertz_and_agree_with_the_file(opened):
     assert same.subcarrier_offsets_hz.tolist() == OFFSETS[::-1].tolist()
     named = opened({"H": stated["channels"], "fc_GHz": 3.5, "scs_kHz": 100})
     assert (named.carrier_hz, named.subcarrier_offsets_hz.tolist()) == (3.5e9, OFFSETS.tolist())
+
+
+def test_a_list_of_frequencies_gives_the_band(opened):
+    h = {"csi": noise(40, 1, 2, 4)}
+    for listed, options, carrier in (
+        ({"frequencies": OFFSETS}, {}, None),
+        ({"freq_GHz": 3.5 + OFFSETS / 1e9}, {}, 3.5e9),
+        ({"f": 3.5e9 + OFFSETS}, {"carrier_hz": 3.5e9}, 3.5e9),
+    ):
+        data = opened(h | listed, ".mat", **options)
+        assert data.carrier_hz == pytest.approx(carrier)
+        assert_close(data.subcarrier_offsets_hz, OFFSETS)
+    assert opened(h | {"subcarriers": np.arange(4)}).subcarrier_offsets_hz is None
+    for options in ({"subcarrier_spacing_hz": 3e4}, {"carrier_hz": 28e9}):
+        with pytest.raises(InputError, match="the file says"):
+            opened(h | {"f": 3.5e9 + OFFSETS}, **options)
+
+
+def test_a_unit_may_be_an_attribute_or_a_variable(opened, tmp_path, channels, positions):
+    found = [
+        opened({"H": channels, "pos": positions * 1e3, "units": "mm"}, s) for s in (".npz", ".mat")
+    ]
+    for owner in ("pos", "/"):
+        with h5py.File(tmp_path / "a.h5", "w") as file:
+            file.update(H=channels, pos=positions * 100)
+            file[owner].attrs["units"] = "cm"
+        found.append(load(tmp_path / "a.h5"))
+    with netcdf_file(tmp_path / "a.nc", "w") as file:
+        for name, length in (("user", 40), ("antenna", 8), ("axis", 3)):
+            file.createDimension(name, length)
+        for part in ("real", "imag"):
+            file.createVariable(f"csi_{part}", "d", ("user", "antenna"))[:] = getattr(
+                channels[:, 0], part
+            )
+        stored = file.createVariable("pos", "d", ("user", "axis"))
+        stored[:], stored.units = positions * 1e3, "mm"
+    for data in [*found, load(tmp_path / "a.nc")]:
+        assert_close(data.positions, positions)
+
+
+def test_a_station_beside_millimetres_is_asked_about(opened, channels, positions):
+    arrays = {"H": channels, "pos": None, "pos_mm": positions * 1e3, "bs_position": [0, 0, 2500]}
+    with pytest.raises(InputError, match="bs_position could be in metres"):
+        opened(arrays)
+    assert opened(arrays, bs_position="0,0,2.5").bs_position.tolist() == [0, 0, 2.5]
+
+
+def test_row_numbers_in_an_array_are_no_coordinate(opened, channels, positions):
+    numbered = np.column_stack([np.arange(1, 41), positions[:, :2]])
+    assert_close(opened({"H": channels, "pos": numbered}).positions[:, :2], positions[:, :2])
+    line = numbered * [1, 1, 0]
+    assert_close(opened({"H": channels, "pos": line}).positions, line)
 
 
 def test_units_of_length_are_taken_from_names_or_the_option(opened, channels, positions):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from chanforge import ChannelSet, evaluate
-from chanforge.metrics.motion import Motion, motion_figures
+from chanforge.metrics.motion import RouteStretches, motion_figures
 from chanforge.metrics.users import View
 from chanforge.radio.arrays import SPEED_OF_LIGHT
 
@@ -30,7 +30,9 @@ def routes(cosines, seed=0):
 
 
 def figures(generated, real):
-    return motion_figures(*(Motion.of(each, View.of(real)) for each in (generated, real)))[0]
+    return motion_figures(*(RouteStretches.of(each, View.of(real)) for each in (generated, real)))[
+        0
+    ]
 
 
 def scrambled(channel_set):

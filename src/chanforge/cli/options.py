@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import Field, dataclass, fields, make_dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from chanforge.cli.groups import Group
+from chanforge.dataset.reading import ReadingOptions
 from chanforge.errors import InputError
 from chanforge.storage.atomic import check_distinct, check_output
 
@@ -23,8 +24,29 @@ def switch(flag: str, text: str, panel: str | None = None) -> Any:
     return typer.Option(flag, help=text, rich_help_panel=panel)
 
 
+def flag_of(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def options_of(declared: type) -> Any:
+    """A group with an option for each field, described by its metadata. Untyped ones stay None."""
+    options = [(each.name, *_option_of(each)) for each in fields(declared)]
+    return make_dataclass(declared.__name__, options, bases=(Group,), frozen=True, kw_only=True)
+
+
+def _option_of(declared: Field[Any]) -> tuple[Any, Any]:
+    """The annotation and the default."""
+    text, metavar = declared.metadata["text"], declared.metadata["metavar"]
+    bounds, panel = declared.metadata.get("bounds"), declared.metadata.get("panel")
+    if declared.default is False:
+        return Annotated[bool, switch(flag_of(declared.name), text, panel)], False
+    if (default := declared.default) is not None:
+        text += f" Default: {default:g}." if bounds else f" Default: {default}."
+    kind = declared.metadata.get("kind", type(bounds[0]) if bounds else str)
+    return Annotated[kind | None, option(text, metavar, panel)], None
+
+
 FITTING = "Fitting"
-_FILES, _PATHS = "Reading files", "Reading paths (DeepMIMO, QuaDRiGa, Sionna's cir)"
 _RESUMING = "Resuming after an interruption"
 
 Seed = Annotated[int, typer.Option(min=0, help="The same seed gives the same output.")]
@@ -60,75 +82,7 @@ Snr = Annotated[
 ]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Reading(Group):
-    """The keywords of `chanforge.load`. `positions` is one of the command's inputs."""
-
-    positions: Annotated[
-        Path | None, option("A table or array with the users' positions.", "FILE", _FILES)
-    ] = None
-    axes: Annotated[
-        str | None, option("The order of the axes, such as rx,tx,users.", "NAMES", _FILES)
-    ] = None
-    channels_name: Annotated[
-        str | None,
-        option("The variable with the channels, or its two parts as A,B.", "NAME", _FILES),
-    ] = None
-    parts: Annotated[
-        str | None,
-        option("What two real parts are: real,imag or linear|db,radians|degrees.", "A,B", _FILES),
-    ] = None
-    positions_name: Annotated[
-        str | None, option("The variable with the positions.", "NAME", _FILES)
-    ] = None
-    position_units: Annotated[
-        str | None,
-        option("For unnamed coordinates: metres, mm, cm, latlon or lonlat.", "UNITS", _FILES),
-    ] = None
-    position_order: Annotated[
-        str | None,
-        option("Where a table's rows are numbered out of order.", "listed|numbered", _FILES),
-    ] = None
-    domain: Annotated[
-        str | None, option("The file's domain: antenna, beamspace or paper.", "NAME", _FILES)
-    ] = None
-    tx: Annotated[str | None, option("The transmit array, such as 32 or 4x4.", "SHAPE", _FILES)] = (
-        None
-    )
-    rx: Annotated[str | None, option("The receive array, such as 4 or 2x2.", "SHAPE", _FILES)] = (
-        None
-    )
-    panel_order: Annotated[
-        str | None,
-        option(
-            "Whether the file counts a panel along rows or down columns.", "rows|columns", _FILES
-        ),
-    ] = None
-    bs_position: Annotated[
-        str | None, option("The base station, in the positions' coordinates.", "X,Y,Z", _FILES)
-    ] = None
-    carrier_hz: Annotated[float | None, option("The carrier frequency.", "HZ", _FILES)] = None
-    subcarrier_spacing_hz: Annotated[
-        float | None, option("The step between subcarriers.", "HZ", _FILES)
-    ] = None
-    subcarrier_order: Annotated[
-        str | None, option("Where the carrier is: centred, fft or from-carrier.", "ORDER", _FILES)
-    ] = None
-    drop_invalid: Annotated[
-        bool, switch("--drop-invalid", "Leave out rows with NaN or infinite values.", _FILES)
-    ] = False
-    bs: Annotated[
-        int | None, option("The base station, counting from 1. Default: the first.", "N", _PATHS)
-    ] = None
-    subcarriers: Annotated[
-        str | None, option("How many about the carrier, or START:STOP:STEP from it.", "N", _PATHS)
-    ] = None
-    tx_rotation: Annotated[
-        str | None, option("Degrees about x, y and z for the transmit array.", "X,Y,Z", _PATHS)
-    ] = None
-    rx_rotation: Annotated[
-        str | None, option("Degrees about x, y and z for the receive array.", "X,Y,Z", _PATHS)
-    ] = None
+Reading: Any = options_of(ReadingOptions)
 
 
 @dataclass(frozen=True, kw_only=True)

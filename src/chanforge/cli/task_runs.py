@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import Field, dataclass, fields, make_dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,8 +14,9 @@ from chanforge.cli.options import (
     Resuming,
     Seed,
     check_extension,
+    flag_of,
     option,
-    switch,
+    options_of,
 )
 from chanforge.cli.printing import print_json
 from chanforge.errors import InputError
@@ -59,28 +60,18 @@ def task_command(
     """The command that runs `task`, with an option for each field of its `TaskSettings`."""
 
     def command(run: TaskRun, options: Any) -> None:
-        show_figures(run_task(task, run, given_settings(settings, options)), run.as_json)
+        (result,) = run_tasks(task, run, {"": given_settings(settings, options)})
+        show_figures(result.figures, run.as_json)
 
     command.__annotations__ |= {"run": run_options, "options": options_of(settings)}
     command.__doc__ = text
     return grouped(command)
 
 
-def options_of(settings: type) -> Any:
-    """A group of options for the fields of `settings`. What isn't typed stays None."""
-    options = [(each.name, *_option(each)) for each in fields(settings)]
-    return make_dataclass("TaskOptions", options, bases=(Group,), frozen=True, kw_only=True)
-
-
 def given_settings(settings: type, options: Group) -> dict[str, Any]:
     parsers = {each.name: each.metadata.get("parse") for each in fields(settings)}
     given = options.given().items()
     return {name: parse(typed) if (parse := parsers[name]) else typed for name, typed in given}
-
-
-def run_task(task: str, run: TaskRun, settings: dict[str, Any]) -> dict[str, Any]:
-    """Train, fine-tune or only load a model, write it if asked, and return its figures."""
-    return run_tasks(task, run, {"": settings})[0].figures
 
 
 def run_tasks(task: str, run: TaskRun, variants: dict[str, dict[str, Any]]) -> list[Any]:
@@ -144,27 +135,12 @@ def show_figures(figures: dict[str, Any], as_json: bool) -> None:
     print(numbers_text(rows), *map(wrapped, notes), sep="\n")
 
 
-def _option(setting: Field[Any]) -> tuple[Any, Any]:
-    """The annotation and the default of a setting's option."""
-    text, metavar, bounds = (setting.metadata[key] for key in ("text", "metavar", "bounds"))
-    if setting.default is False:
-        return Annotated[bool, switch(_flag(setting.name), text)], False
-    if (default := setting.default) is not None:
-        text += f" Default: {default:g}." if bounds else f" Default: {default}."
-    kind = setting.metadata.get("kind", type(bounds[0]) if bounds else str)
-    return Annotated[kind | None, option(text, metavar)], None
-
-
-def _flag(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
-
-
 def _check_only_scoring(run: TaskRun) -> None:
     if run.model is None:
         raise InputError("Give channels to train on (--train), a saved model (--model), or both.")
     if for_training := list(run.resuming.given()):
         raise InputError(
-            f"{_flag(for_training[0])} applies to training. Leave it out, or add --train."
+            f"{flag_of(for_training[0])} applies to training. Leave it out, or add --train."
         )
 
 

@@ -9,19 +9,23 @@ from typing import Annotated, Any
 
 import typer
 
-from chanforge.cli import forecasting
 from chanforge.cli.groups import grouped
-from chanforge.cli.options import option
+from chanforge.cli.options import option, options_of
 from chanforge.cli.printing import print_json
 from chanforge.cli.task_runs import (
     TaskRun,
     given_settings,
-    options_of,
     run_tasks,
     show_figures,
     task_command,
 )
-from chanforge.tasks.settings import AlignmentSettings, CompressionSettings, FeedbackSettings
+from chanforge.tasks.settings import (
+    AlignmentSettings,
+    BeamPredictionSettings,
+    ChannelPredictionSettings,
+    CompressionSettings,
+    FeedbackSettings,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -95,4 +99,17 @@ app.command("alignment")(
         "Train the grid-free beam alignment engine, and report its SNR beside four references.",
     )
 )
-app.add_typer(forecasting.app)
+app.command("prediction")(
+    task_command(
+        "prediction",
+        ChannelPredictionSettings,
+        "Predict a moving user's channel from noisy snapshots, and report its SGCS and NMSE.",
+    )
+)
+app.command("beam-prediction")(
+    task_command(
+        "beam-prediction",
+        BeamPredictionSettings,
+        "Learn the best beam of set A, now or --ahead, from the powers of set B.",
+    )
+)

@@ -20,9 +20,11 @@ from chanforge.dataset.axes import (
     is_sionna,
 )
 from chanforge.dataset.channel_set import DESCRIPTION
-from chanforge.dataset.reading import SCENARIO_OPTIONS, ReadingOptions
+from chanforge.dataset.reading import PARTS, SCENARIO_OPTIONS, ReadingOptions
+from chanforge.dataset.tones import live_tones
 from chanforge.dataset.validation import (
     as_array_shape,
+    as_frequency,
     as_vector,
     narrowed,
     parse_array_shape,
@@ -46,6 +48,7 @@ _FREQUENCIES = {
     "carrier_hz": ("fc|(carrier|cent(er|re))(freq|frequency)?", 1e6),
     "spacing_hz": ("scs|deltaf|(sc|subcarrier)spacing", 1e3),
 }
+_BAND = "f|freqs?|frequenc(y|ies)|subcarriers|tones"
 _SAMPLED_VALUES = 2**16
 
 Parts = tuple[Variable, ...]
@@ -69,6 +72,16 @@ def read_arrays(
     fields = read_fields(variables)
     if positions is None:
         positions = own_positions(others, fields, options.positions_name, stored.shape)
+        if (
+            positions
+            and positions.scale != 1
+            and "bs_position" in fields
+            and options.bs_position is None
+        ):
+            raise InputError(
+                f"bs_position could be in metres, or in the unit of {positions.origin}. Give it in "
+                "metres with --bs-position X,Y,Z."
+            )
     elif fields.pop("projection_epsg", None) is not None and positions.units != "latlon":
         fields.pop("bs_position", None)
 
@@ -81,22 +94,28 @@ def read_arrays(
         parse_array_shape(fields.get(f"{side}_shape") if given is None else given, side)
         for side, given in (("rx", options.rx), ("tx", options.tx))
     )
+    standard = stored.key in _STANDARD
+    described = standard and "rx_shape" in fields
     if options.axes is None:
         users = None if positions is None else len(positions.values)
         spaced = options.subcarrier_spacing_hz or fields.keys() & {
             "spacing_hz",
             "subcarrier_offsets_hz",
         }
-        standard, paper = stored.key in _STANDARD, domain == "paper" and not is_complex
-        hints = Hints(users, rx, tx, standard, standard and "rx_shape" in fields, paper)
+        hints = Hints(users, rx, tx, standard, described, domain == "paper" and not is_complex)
         axes = _infer(stored, others, is_complex, replace(hints, wideband=bool(spaced)))
     else:
         axes = given_axes(options.axes, stored, is_complex)
     contents = _contents(parts, others, axes, options)
     if planes and options.domain is None and stored.key not in domains.VARIABLE_NAMES.values():
         diagnosis.warn_if_paper_form(contents.read(_some(contents.shape)), stored.name)
-    if "subcarriers" in axes and not options.axes and stored.key not in _STANDARD:
-        values.check_not_taps(contents.read(_some(contents.shape)), stored.name, axes)
+    if "subcarriers" in axes and not options.axes and not described and domain == "antenna":
+        sample = np.nan_to_num(contents.read(_some(contents.shape)))
+        # Under our names, zeros and constants are subcarriers that were left empty.
+        sample = sample[..., live_tones(sample)] if standard else sample
+        values.check_not_taps(sample, stored.name, axes)
+    if "subcarriers" in axes and "subcarrier_offsets_hz" not in fields:
+        fields |= _listed_band(others, contents.shape[3], options.carrier_hz, fields)
 
     users, read = contents.shape[0], contents.read
     scale = as_vector(fields.pop(domains.SCALE_NAME, None), domains.SCALE_NAME, users)
@@ -129,14 +148,14 @@ def read_arrays(
 
 def _infer(stored: Variable, others: list[Variable], is_complex: bool, hints: Hints) -> Axes:
     """The axes, where the variable's name and the delays beside it may tell taps and paths."""
-    listed = (v for v in others if has_word(v.label, "f|freqs?|frequenc(y|ies)|subcarriers|tones"))
+    listed = (v for v in others if has_word(v.label, _BAND))
     if any(v.size in stored.shape and v.size not in (1, hints.users) for v in listed):
         hints = replace(hints, wideband=True)
-    if hints.standard or has_word(stored.label, "cfr|fr|hf|freq|frequency|ofdm"):
+    if hints.described or has_word(stored.label, "cfr|fr|hf|freq|frequency|ofdm"):
         return infer_axes(stored, is_complex, hints)
     delays = [v for v in values.delay_variables(others) if set(v.shape) <= {1, *stored.shape}]
     delays = [v for v in delays if v.size not in (1, hints.users) or is_sionna(stored.shape)]
-    tapped = has_word(stored.label, "cir|taps?|impulse")
+    tapped = has_word(stored.label, "cir|taps?|impulse|htime")
     if delays or tapped:
         hints = replace(hints, band="paths" if delays else "taps", wideband=True)
     axes = infer_axes(stored, is_complex, hints)
@@ -153,6 +172,25 @@ def _infer(stored: Variable, others: list[Variable], is_complex: bool, hints: Hi
     return axes
 
 
+def _listed_band(
+    others: list[Variable], tones: int, stated_hz: Any, fields: dict[str, Any]
+) -> dict[str, Any]:
+    """The fields that a vector of the subcarriers' frequencies gives, if there is one in hertz."""
+    for variable in others:
+        listed = variable.shape and variable.size == tones == max(variable.shape) > 1
+        if listed and has_word(variable.label, _BAND) and variable.dtype.kind in "iuf":
+            hertz = variable.read().ravel().astype(float) * (unit_in(variable.title, HERTZ) or 1)
+            if not np.diff(np.sort(hertz)).min() >= _FREQUENCIES["spacing_hz"][1]:
+                continue
+            if hertz.min() < np.ptp(hertz):
+                return {"subcarrier_offsets_hz": hertz}
+            middle = np.sort(hertz)[tones // 2]
+            inside = stated_hz if abs((stated_hz or 0) - middle) <= np.ptp(hertz) else middle
+            carrier = as_frequency(fields.get("carrier_hz", inside))
+            return {"carrier_hz": carrier, "subcarrier_offsets_hz": hertz - carrier}
+    return {}
+
+
 def _contents(
     parts: Parts, others: list[Variable], axes: Axes, options: ReadingOptions
 ) -> Contents:
@@ -167,17 +205,17 @@ def _contents(
         read = [in_standard_order(part.read(rows, user_axis), axes) for part in parts]
         return [read[0][..., 0], read[0][..., 1]] if "complex" in axes else read
 
-    form = options.parts or values.PARTS[0]
+    form = options.parts or PARTS[0]
     if len(parts) == 1 and "complex" not in axes:
         options.refuse(("parts",), "applies to two real variables, or to an axis called complex")
         if not stored.is_complex:
             diagnosis.check_real_values(arrays(_some(shape))[0], stored.name)
     elif not (options.parts or stored.key == "paper_beamspace" or _pairs(list(parts))):
         form = values.infer_parts(parts, *arrays(_some(shape)))
-    notes += [f"its parts as {form}"] * (form != values.PARTS[0])
+    notes += [f"its parts as {form}"] * (form != PARTS[0])
     delays, offsets = None, None
     if "paths" in axes:
-        delays, offsets = values.find_delays(others, stored, axes), options.path_offsets_hz()
+        delays, offsets = values.find_delays(others, stored, axes), values.path_offsets_hz(options)
         if delays is None:
             raise InputError(f"no variable such as tau gives the delays of the paths in {stored}.")
         shape = (*shape[:3], *getattr(offsets, "shape", ()))
@@ -222,8 +260,7 @@ def read_fields(variables: Sequence[Variable]) -> dict[str, Any]:
         name = re.sub("[kmg]?hz$", "", "".join(words(variable.label)))
         for field, (pattern, least) in _FREQUENCIES.items():
             if re.fullmatch(pattern, name) and field not in fields:
-                unit = unit_in("".join(words(variable.label))[-3:], HERTZ) or 1
-                hertz = float(str(variable.read().flat[0])) * unit
+                hertz = float(str(variable.read().flat[0])) * (unit_in(variable.title, HERTZ) or 1)
                 fields |= {field: hertz} if hertz >= least else {}
     return fields | {end: stored_ports(end, found) for end in ("bs_ports", "ue_ports")}
 

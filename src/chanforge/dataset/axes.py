@@ -100,6 +100,7 @@ def infer_axes(variable: Variable, is_complex: bool, hints: Hints) -> Axes:
     if len({axes.index("users") for axes in readings}) > 1:
         evidence = "no" if hints.users is None else f"{hints.users:,}"
         doubt, more = f" and there are {evidence} positions, so the user axis is ambiguous", ""
+        more += " (with subcarriers in place of rx or tx for a band)" * (len(shape) < 4)
     elif len({"complex" in axes for axes in readings}) > 1:
         doubt = (
             " and real values, so an axis of length 2 could be two antennas or the real and "

@@ -237,8 +237,8 @@ class ChannelSet:
 
         Beside routes, a row of a set without them becomes a route of its own.
         """
-        if not len(sets):
-            raise InputError("There are no sets to join.")
+        if not len(sets) or not all(isinstance(part, ChannelSet) for part in sets):
+            raise InputError("There are no sets to join. Give a list of one or more ChannelSets.")
         first = sets[0]
         sets = [part.in_frame_of(first) for part in sets]
         for other in sets[1:]:
@@ -277,8 +277,6 @@ class ChannelSet:
         vars(part).update({name: getattr(self, name) for name in (*DESCRIPTION, "source")})
         vars(part).update(zip(ROWS, rows, strict=False), **named)
         return part
-
-    _with_checked_rows = with_rows
 
     def _possible_sides(self, stated: str | None) -> list[str]:
         """The axes on which the tables of ports allow the base station to be."""

@@ -100,7 +100,7 @@ def _units(positions: Positions, stated: str | None) -> str | None:
         and not positions.assumed
         and unit_in(stated or "") not in (None, 1)
     ):
-        if unit_in(stated or "") == unit_in(positions.origin):
+        if unit_in(stated or "") == positions.scale:
             return "metres"
         raise InputError(
             f"the positions from {positions.origin} have a unit of their own, and --position-units "

@@ -8,7 +8,6 @@ from chanforge.radio.beamspace import ArrayShape, from_beamspace, to_beamspace
 
 # Only antenna-domain values are ever called `channels`, so that no script mistakes the others.
 VARIABLE_NAMES = {"antenna": "channels", "beamspace": "beamspace", "paper": "paper_beamspace"}
-DOMAINS = tuple(VARIABLE_NAMES)
 SCALE_NAME = "channel_scale"
 
 

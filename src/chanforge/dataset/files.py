@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from chanforge.dataset import arrays, coordinates, layouts, scenarios
+from chanforge.dataset import arrays, coordinates, layouts, scenarios, values
 from chanforge.dataset.channel_set import ChannelSet
 from chanforge.dataset.open_set import OpenSet
 from chanforge.dataset.reading import SCENARIO_OPTIONS, ReadingOptions
-from chanforge.dataset.validation import numeric
+from chanforge.dataset.validation import as_vector, numeric
 from chanforge.errors import InputError
 from chanforge.formats import quadriga, testbeds
 from chanforge.formats.containers import file_kind, open_variables
@@ -52,6 +52,12 @@ def opened(path: PathLike, **keywords: Any) -> Iterator[OpenSet]:
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"Give the path of a file or folder, not {type(path).__name__}.")
     options = ReadingOptions.from_keywords(keywords)
+    for option, hertz, least, example in (
+        ("--carrier-hz", options.carrier_hz, 1e6, "28e9"),
+        ("--subcarrier-spacing-hz", options.subcarrier_spacing_hz, 1e3, "120e3"),
+    ):
+        if (checked := as_vector(hertz, option, 1)) is not None and checked[0] < least:
+            raise InputError(f"{option} is {checked[0]:g}. Give hertz, such as {example}.")
     given = None if options.positions is None else _given_positions(options)
     with _contents(Path(path), options, given) as contents:
         contents.positions = given or contents.positions
@@ -122,7 +128,7 @@ def _contents(path: Path, options: ReadingOptions, given: Positions | None) -> I
         with open_variables(path) as variables:
             if quadriga.is_mat_save(variables):
                 options.refuse(_ARRAY_OPTIONS + SCENARIO_OPTIONS[1:], "doesn't apply to this file")
-                yield quadriga.read_mat_save(variables, options.bs, options.path_offsets_hz())
+                yield quadriga.read_mat_save(variables, options.bs, values.path_offsets_hz(options))
             else:
                 yield arrays.read_arrays(variables, options, given)
         return
@@ -140,7 +146,7 @@ def _contents(path: Path, options: ReadingOptions, given: Positions | None) -> I
 
             options.refuse(SCENARIO_OPTIONS[1:], "doesn't apply to this file")
             with h5py.File(path) as file:
-                yield quadriga.read_quadriga_lib(file, options.bs, options.path_offsets_hz())
+                yield quadriga.read_quadriga_lib(file, options.bs, values.path_offsets_hz(options))
 
 
 def _has_own_layout(path: Path) -> bool:

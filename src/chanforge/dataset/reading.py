@@ -1,72 +1,69 @@
 """What a user can say about a file that doesn't say it itself."""
 
-import math
+# ruff: noqa: RUF009
+
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
+from pathlib import Path
 from typing import Any
 
-import numpy as np
-from jaxtyping import Float
-
 from chanforge.checks import check_choice
-from chanforge.dataset.domains import DOMAINS
-from chanforge.dataset.validation import as_vector
-from chanforge.dataset.values import PARTS
 from chanforge.errors import InputError
-from chanforge.formats.limits import MAX_SUBCARRIERS
 
-POSITION_UNITS = ("metres", "latlon", "lonlat", "mm", "cm", "km", "in", "ft")
+DOMAINS = ("antenna", "beamspace", "paper")
 SCENARIO_OPTIONS = ("bs", "tx_rotation", "rx_rotation")
-_CHOICES = {
-    "domain": DOMAINS,
-    "parts": PARTS,
-    "position_units": POSITION_UNITS,
-    "position_order": ("listed", "numbered"),
-    "panel_order": ("rows", "columns"),
-    "subcarrier_order": ("centred", "fft", "from-carrier"),
-}
+_POLAR = [(size, angle) for size in ("linear", "db", "power") for angle in ("radians", "degrees")]
+PARTS = tuple(",".join(pair[::way]) for way in (1, -1) for pair in [("real", "imag"), *_POLAR])
+_UNITS = ("metres", "latlon", "lonlat", "mm", "cm", "km", "in", "ft")
+_FILES, _PATHS = "Reading files", "Reading paths (DeepMIMO, QuaDRiGa, Sionna's cir)"
+
+
+def _option(text: str, metavar: str, kind: type = str, panel: str = _FILES, **more: Any) -> Any:
+    described = {"text": text, "metavar": metavar, "kind": kind, "panel": panel}
+    return field(default=False if kind is bool else None, metadata=described | more)
+
+
+def _choice(text: str, *choices: str) -> Any:
+    return _option(f"{text}: {', '.join(choices)}.", "NAME", choices=choices)
 
 
 @dataclass(frozen=True, eq=False)
 class ReadingOptions:
-    """The keywords of `chanforge.load`. Text is accepted as on the command line.
+    """The keywords of `chanforge.load`, and the options of the commands that read channels.
 
-    The page on files in the manual says what each means.
+    Text is accepted as on the command line. This module imports no NumPy, so that --help is quick.
     """
 
-    positions: Any = None
-    axes: Any = None
-    channels_name: str | None = None
-    positions_name: str | None = None
-    position_units: str | None = None
-    domain: str | None = None
-    tx: Any = None
-    rx: Any = None
-    bs_position: Any = None
-    carrier_hz: int | float | None = None
-    subcarrier_spacing_hz: int | float | None = None
-    drop_invalid: bool = False
-    bs: int | None = None
-    subcarriers: int | str | None = None
-    tx_rotation: Any = None
-    rx_rotation: Any = None
-    parts: str | None = None
-    position_order: str | None = None
-    panel_order: str | None = None
-    subcarrier_order: str | None = None
+    positions: Any = _option("A table or array with the users' positions.", "FILE", Path)
+    axes: Any = _option("The order of the axes, such as rx,tx,users.", "NAMES")
+    channels_name: Any = _option("The variable with the channels, or its two parts as A,B.", "NAME")
+    parts: Any = _option("What two real parts are, such as db,degrees.", "A,B", choices=PARTS)
+    positions_name: Any = _option("The variable with the positions.", "NAME")
+    position_units: Any = _choice("For unnamed coordinates", *_UNITS)
+    position_order: Any = _choice("For rows numbered out of order", "listed", "numbered")
+    domain: Any = _choice("The file's domain", *DOMAINS)
+    tx: Any = _option("The transmit array, such as 32 or 4x4.", "SHAPE")
+    rx: Any = _option("The receive array, such as 4 or 2x2.", "SHAPE")
+    panel_order: Any = _choice("The file counts a panel along its", "rows", "columns")
+    bs_position: Any = _option("The base station, in the positions' coordinates.", "X,Y,Z")
+    carrier_hz: Any = _option("The carrier frequency.", "HZ", float)
+    subcarrier_spacing_hz: Any = _option("The step between subcarriers.", "HZ", float)
+    subcarrier_order: Any = _choice("Where the carrier is", "centred", "fft", "from-carrier")
+    drop_invalid: Any = _option("Leave out rows with NaN or infinite values.", "", bool)
+    bs: Any = _option("The base station, counting from 1. Default: the first.", "N", int, _PATHS)
+    subcarriers: Any = _option("How many about the carrier, or START:STOP:STEP.", "N", str, _PATHS)
+    tx_rotation: Any = _option(
+        "The tx array's turn in degrees about x, y, z.", "X,Y,Z", str, _PATHS
+    )
+    rx_rotation: Any = _option(
+        "The rx array's turn in degrees about x, y, z.", "X,Y,Z", str, _PATHS
+    )
 
     def __post_init__(self) -> None:
-        for name, choices in _CHOICES.items():
-            if getattr(self, name) is not None:
-                check_choice(f"--{name.replace('_', '-')}", getattr(self, name), choices)
-        for name, least, example in (
-            ("carrier", 1e6, "28e9"),
-            ("subcarrier_spacing", 1e3, "120e3"),
-        ):
-            option = f"--{name.replace('_', '-')}-hz"
-            hertz = as_vector(getattr(self, f"{name}_hz"), option, 1)
-            if hertz is not None and hertz[0] < least:
-                raise InputError(f"{option} is {hertz[0]:g}. Give hertz, such as {example}.")
+        for option in fields(self):
+            value, choices = getattr(self, option.name), option.metadata.get("choices")
+            if choices and value is not None:
+                check_choice(f"--{option.name.replace('_', '-')}", value, choices)
 
     @classmethod
     def from_keywords(cls, options: Mapping[str, Any]) -> "ReadingOptions":
@@ -83,24 +80,3 @@ class ReadingOptions:
         for name in names:
             if getattr(self, name) is not None:
                 raise InputError(f"--{name.replace('_', '-')} {reason}. Leave it out.")
-
-    def path_offsets_hz(self) -> Float[np.ndarray, " subcarriers"] | None:
-        """Where to sum paths: about the carrier, or over a range from it. None for at it."""
-        if (subcarriers := self.subcarriers) is None:
-            self.refuse(("subcarrier_spacing_hz",), "needs --subcarriers N for a file of paths")
-            return None
-        try:
-            bounds = [int(bound) for bound in str(subcarriers).split(":")]
-            centred = (-(bounds[0] // 2), math.ceil(bounds[0] / 2))
-            indices = range(*(bounds if len(bounds) > 1 else centred))
-            valid = 1 <= len(indices) <= MAX_SUBCARRIERS
-        except (ValueError, TypeError, OverflowError):
-            valid = False
-        if not valid:
-            raise InputError(
-                f"--subcarriers is {subcarriers!r}. Give a number from 1 to {MAX_SUBCARRIERS:,}, "
-                "or a range such as 0:64:4."
-            )
-        if self.subcarrier_spacing_hz is None and any(indices):
-            raise InputError("--subcarriers needs --subcarrier-spacing-hz, such as 120e3.")
-        return np.array(indices) * float(self.subcarrier_spacing_hz or 0) if any(indices) else None

@@ -15,7 +15,7 @@ from chanforge.dataset.validation import as_positions, as_route, as_vector, nume
 from chanforge.errors import InputError
 from chanforge.formats.naming import listing
 from chanforge.formats.positions import COLUMNS, Positions, table_positions
-from chanforge.formats.tables import Table, read_table
+from chanforge.formats.tables import TextTable, read_table
 from chanforge.formats.units import SECONDS, unit_in
 from chanforge.storage.inputs import naming
 
@@ -105,7 +105,7 @@ def check_routes(
 
 
 def _from_table(
-    table: Table, description: Mapping[str, Any] | None, units: str | None
+    table: TextTable, description: Mapping[str, Any] | None, units: str | None
 ) -> RouteTable:
     route, time = table.find(_ROUTE), table.find(_TIME)
     if time is None:

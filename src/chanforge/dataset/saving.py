@@ -11,6 +11,7 @@ import numpy as np
 from chanforge.checks import check_choice
 from chanforge.dataset import domains
 from chanforge.dataset.ports import as_port_table
+from chanforge.dataset.reading import DOMAINS
 from chanforge.errors import InputError
 from chanforge.formats.blocks import Arrays, Blocks, Pending
 from chanforge.formats.containers import WRITTEN_SUFFIXES, shard_index, write_variables
@@ -45,7 +46,7 @@ class Form:
     normalise: bool = False
 
     def __post_init__(self) -> None:
-        check_choice("output domain", self.domain, domains.DOMAINS)
+        check_choice("output domain", self.domain, DOMAINS)
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from chanforge.dataset import values
 from chanforge.dataset.reading import ReadingOptions
 from chanforge.dataset.validation import parse_array_shape, parse_triple
 from chanforge.formats.contents import Contents
@@ -24,7 +25,7 @@ _BLOCK_USERS = 1024
 def read_deepmimo(folder: Path, options: ReadingOptions) -> Contents:
     options.refuse(("panel_order",), "doesn't apply to a DeepMIMO scenario")
     scenario = read_scenario(folder, options.bs)
-    offsets, stored = options.path_offsets_hz(), scenario.params.get("subcarrier_offsets_hz")
+    offsets, stored = values.path_offsets_hz(options), scenario.params.get("subcarrier_offsets_hz")
     offsets = np.array(stored, float) if stored and options.subcarriers is None else offsets
     # Spacings are in wavelengths, so an unknown carrier changes nothing.
     carrier_hz = scenario.carrier_hz or SPEED_OF_LIGHT

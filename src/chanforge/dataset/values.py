@@ -5,16 +5,19 @@ from collections.abc import Sequence
 from itertools import combinations
 
 import numpy as np
+from jaxtyping import Float
 
 from chanforge.dataset.axes import Axes, in_standard_order
+from chanforge.dataset.reading import PARTS, ReadingOptions
 from chanforge.errors import InputError
+from chanforge.formats.limits import MAX_SUBCARRIERS
 from chanforge.formats.naming import has_word, listing
 from chanforge.formats.units import SECONDS, unit_in
 from chanforge.formats.variables import Variable
 
-MAGNITUDE, PHASE = "amp|amplitudes?|mag|magnitudes?|abs", "pha|phases?|angles?|arg"
-_POLAR = [(size, angle) for size in ("linear", "db") for angle in ("radians", "degrees")]
-PARTS = tuple(",".join(pair[::way]) for way in (1, -1) for pair in [("real", "imag"), *_POLAR])
+MAGNITUDE = "amp|amplitudes?|mag|magnitudes?|abs|gains?|powers?|dbm?"
+PHASE = "pha|phases?|angles?|arg|deg|degrees|rad|radians"
+_TURNS = {"radians": 2 * np.pi, "degrees": 360.0}
 
 
 def joined(first: np.ndarray, second: np.ndarray, parts: str) -> np.ndarray:
@@ -27,6 +30,8 @@ def joined(first: np.ndarray, second: np.ndarray, parts: str) -> np.ndarray:
     angle = given["radians"] if "radians" in given else given["degrees"] * (np.pi / 180)
     values.real, values.imag = np.cos(angle), np.sin(angle)
     del angle
+    if "power" in given:
+        given["linear"] = np.sqrt(given["power"])
     values *= given["linear"] if "linear" in given else 10 ** (given["db"] / 20)
     return values
 
@@ -35,24 +40,25 @@ def infer_parts(variables: Sequence[Variable], first: np.ndarray, second: np.nda
     """Which of `PARTS` these samples of a pair of variables, or of an axis, are."""
     kept = np.isfinite(first) & np.isfinite(second) & ((first != 0) | (second != 0))
     first, second = first[kept].astype(float), second[kept].astype(float)
-    names = [variable.label for variable in variables]
+    names = [variable.title for variable in variables]
     if not second.any():
         return PARTS[0]
-    if any(has_word(name, PHASE) for name in names) and len(names) == 2:
-        way = -1 if has_word(names[0], PHASE) else 1
-        (size, angle), (size_name, angle_name) = (first, second)[::way], names[::way]
-        # Without a unit in the name, only values that rule the other unit out decide.
-        sizes = ["linear"] if size.max() < 1 else ["linear", "db"]
-        sizes = ["db"] if has_word(size_name, "dbm?|d") or size.min() < 0 else sizes
-        angles = ["radians"] if np.abs(angle).max() < 6.3 else ["degrees", "radians"]
-        angles = [
-            a for a in ("degrees", "radians") if has_word(angle_name, f"{a[:3]}|{a}")
-        ] or angles
-        readings = [",".join((s, a)[::way]) for s in sizes for a in angles]
-    elif _are_alike(first, second):
+    named = len(names) == 2 and any(has_word(name, PHASE) for name in names)
+    if not named and _are_alike(first, second):
         return PARTS[0]
-    else:
-        readings = list(PARTS[:5])
+    phase_first = (
+        has_word(names[0], PHASE) if named else _filled_turns(first) > _filled_turns(second)
+    )
+    way = -1 if phase_first else 1
+    (size, angle), (size_name, angle_name) = (first, second)[::way], (names * 2)[:2][::way]
+    # Without a unit in the name, only values that rule the other unit out decide.
+    plain = ["power"] if has_word(size_name, "powers?") else ["linear"]
+    plain += ["power"] * has_word(size_name, "gains?")
+    sizes = plain if size.max() < 1 else [*plain, "db"]
+    sizes = ["db"] if has_word(size_name, "dbm?") or size.min() < 0 else sizes
+    angles = [unit for unit in _TURNS if has_word(angle_name, f"{unit[:3]}|{unit}")]
+    angles = angles or _filled_turns(angle) or list(_TURNS)[: 1 + (np.abs(angle).max() > 6.3)]
+    readings = [PARTS[0]] * (not named) + [",".join((s, a)[::way]) for s in sizes for a in angles]
     if len(readings) > 1:
         raise InputError(
             f"the two parts of {listing(variables)} run from {first.min():.3g} to "
@@ -72,12 +78,34 @@ def check_not_taps(sample: np.ndarray, name: str, axes: Axes) -> None:
     """Subcarriers have much the same mean power, and delay taps don't."""
     power = np.nan_to_num(np.abs(sample).astype(float) ** 2).sum((1, 2))
     profile = np.sort((power / (power.sum(1, keepdims=True) + 1e-300)).sum(0))
-    if len(profile) >= 8 and profile[: len(profile) // 2].sum() < 0.1 * profile.sum():
+    if len(profile) >= 4 and profile[: len(profile) // 2].sum() < 0.1 * profile.sum():
         named = ",".join(axes)
         raise InputError(
             f"half of the last axis of {name} holds nearly all the power, as with delay taps. Say "
             f"what it is: --axes {named.replace('subcarriers', 'taps')} or --axes {named}."
         )
+
+
+def path_offsets_hz(options: ReadingOptions) -> Float[np.ndarray, " subcarriers"] | None:
+    """Where to sum paths: about the carrier, or over a range from it. None for at it."""
+    if (subcarriers := options.subcarriers) is None:
+        options.refuse(("subcarrier_spacing_hz",), "needs --subcarriers N for a file of paths")
+        return None
+    try:
+        bounds = [int(bound) for bound in str(subcarriers).split(":")]
+        centred = (-(bounds[0] // 2), math.ceil(bounds[0] / 2))
+        indices = range(*(bounds if len(bounds) > 1 else centred))
+        valid = 1 <= len(indices) <= MAX_SUBCARRIERS
+    except (ValueError, TypeError, OverflowError):
+        valid = False
+    if not valid:
+        raise InputError(
+            f"--subcarriers is {subcarriers!r}. Give a number from 1 to {MAX_SUBCARRIERS:,}, "
+            "or a range such as 0:64:4."
+        )
+    if options.subcarrier_spacing_hz is None and any(indices):
+        raise InputError("--subcarriers needs --subcarrier-spacing-hz, such as 120e3.")
+    return np.array(indices) * float(options.subcarrier_spacing_hz or 0) if any(indices) else None
 
 
 def find_delays(
@@ -108,7 +136,17 @@ def delays_s(variable: Variable, axes: Axes, rows: np.ndarray) -> np.ndarray:
     """The delays of these users, with axes that broadcast against their gains."""
     values = variable.read(rows, axes.index("users")) if "users" in axes else variable.read()
     values = in_standard_order(values, (*axes, "paths"))
-    return np.where(values == -1, np.nan, values * (unit_in(variable.label, SECONDS) or 1.0))
+    return np.where(values == -1, np.nan, values * (unit_in(variable.title, SECONDS) or 1.0))
+
+
+def _filled_turns(angles: np.ndarray) -> list[str]:
+    """The unit in which these values run over one turn, from zero or about it, if there is one."""
+    return [
+        unit
+        for unit, turn in _TURNS.items()
+        for start in (0, -turn / 2)
+        if np.allclose([angles.min(), angles.max()], [start, start + turn], 0, 0.02 * turn)
+    ]
 
 
 def _are_alike(first: np.ndarray, second: np.ndarray) -> bool:

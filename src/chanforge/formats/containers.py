@@ -10,7 +10,7 @@ import numpy as np
 from chanforge.errors import InputError
 from chanforge.formats import matlab, npy, shards
 from chanforge.formats.blocks import Arrays, Blocks, Pending
-from chanforge.formats.variables import Variable, in_memory
+from chanforge.formats.variables import Variable, in_memory, stated_unit
 from chanforge.storage.inputs import check_input, reading
 
 _HDF5 = b"\x89HDF\r\n\x1a\n"
@@ -124,7 +124,11 @@ def _open_netcdf(path: Path) -> Iterator[list[Variable]]:
 
     with path.open("rb") as stream, netcdf_file(stream, mmap=False, maskandscale=True) as file:
         yield [
-            replace(in_memory(n, np.ma.filled(v[...] * 1.0, np.nan)), dimensions=v.dimensions)
-            for n, v in file.variables.items()
-            if v.typecode() != "c"
+            replace(
+                in_memory(name, np.ma.filled(stored[...] * 1.0, np.nan)),
+                dimensions=stored.dimensions,
+                unit=stated_unit(vars(stored)),
+            )
+            for name, stored in file.variables.items()
+            if stored.typecode() != "c"
         ]

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,14 @@ from chanforge.formats.blocks import Arrays, Blocks, placed
 from chanforge.formats.copying import slabs
 from chanforge.formats.limits import check_claim
 from chanforge.formats.matlab import NOT_AN_ARRAY, unpacked
-from chanforge.formats.variables import Rows, Variable, in_memory, number_type, unreadable
+from chanforge.formats.variables import (
+    Rows,
+    Variable,
+    in_memory,
+    number_type,
+    stated_unit,
+    unreadable,
+)
 
 _MATLAB_HEADER = b"MATLAB 7.3 MAT-file, HDF5 schema 1.00 .".ljust(116) + bytes(8) + b"\x00\x02IM"
 _MATLAB_CLASSES = {"float32": "single", "float64": "double", "bool": "logical"}
@@ -31,6 +39,8 @@ def open_hdf5(path: Path) -> Iterator[list[Variable]]:
         file.visititems(lambda n, i: datasets.update({n: i} if isinstance(i, h5py.Dataset) else {}))
         variables = [v for n, d in datasets.items() if n[0] != "#" for v in _variables(n, d)]
         attributes = {name: np.asarray(value) for name, value in file.attrs.items()}
+        if unit := stated_unit(file.attrs):
+            variables.append(unreadable("units", "text", unit))
         yield variables + [in_memory(n, a) for n, a in attributes.items() if a.dtype.kind in "iuf"]
 
 
@@ -81,7 +91,7 @@ def _for_matlab(file: h5py.File, name: str, array: Any) -> h5py.Dataset:
 def _variables(name: str, dataset: h5py.Dataset) -> list[Variable]:
     if h5py.check_ref_dtype(dataset.dtype):
         return unpacked(name, _tree(dataset))
-    return [_variable(name, dataset)]
+    return [replace(_variable(name, dataset), unit=stated_unit(dataset.attrs))]
 
 
 def _tree(item: h5py.Group | h5py.Dataset) -> Any:

@@ -43,6 +43,8 @@ def unpacked(name: str, value: Any) -> list[Variable]:
     """The arrays in nested structs (dicts) and cells (lists). One for each user is stacked."""
     if isinstance(value, np.ndarray):
         return [in_memory(name, value, trimmed=True)]
+    if isinstance(value, str):
+        return [unreadable(name, NOT_AN_ARRAY, value)]
     if isinstance(value, dict):
         return [v for field, part in value.items() for v in unpacked(f"{name}/{field}", part)]
     items = value or []
@@ -67,6 +69,8 @@ def _tree(value: Any) -> Any:
         return None
     if value.dtype.kind in "biufc":
         return value
+    if value.dtype.kind == "U" and value.size == 1:
+        return value.item()
     if not value.dtype.hasobject or value.size != max(value.shape):
         return None
     if fields := value.dtype.names:

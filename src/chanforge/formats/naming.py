@@ -11,6 +11,7 @@ _LISTED = 8
 
 def words(name: str) -> list[str]:
     """The words of a name, in lower case: "posX (m)" has pos, x and m."""
+    name = re.sub(r"dB[mi]?|[kMG]?Hz", lambda unit: f" {unit[0].lower()} ", name)
     return re.findall(r"[^\W\d_]+|\d+", re.sub(r"([a-z])([A-Z])", r"\1 \2", name).lower())
 
 

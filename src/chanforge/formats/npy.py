@@ -81,11 +81,13 @@ def _variable(name: str, open_stream: Callable[[], Any], size: int) -> Variable:
         header = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
         shape, fortran_order, stored = header(stream)
         start = stream.tell()
+        short = stored.kind == "U" and stored.itemsize <= 256 and not shape
+        text = np.frombuffer(stream.read(stored.itemsize), stored).item() if short else ""
     if stored.hasobject:
         return unreadable(name, PICKLED)
     dtype = number_type(stored)
     if dtype is None:
-        return unreadable(name, "text or records. Save the numbers as a plain array")
+        return unreadable(name, "text or records. Save the numbers as a plain array", text)
     check_claim(f"{name} {shape}", math.prod(shape) * stored.itemsize, size - start)
 
     def take(rows: Rows, axis: int) -> np.ndarray:

@@ -8,7 +8,7 @@ from jaxtyping import Float
 
 from chanforge.errors import InputError
 from chanforge.formats.naming import has_word, listing
-from chanforge.formats.tables import Table, read_table
+from chanforge.formats.tables import TextTable, read_table
 from chanforge.radio.patterns import AZIMUTHS_DEG, ZENITHS_DEG, Pattern
 from chanforge.storage.atomic import PathLike
 
@@ -64,12 +64,12 @@ def read_pattern(path: PathLike) -> Pattern:
     return pattern
 
 
-def _degrees(table: Table, column: int) -> Float[np.ndarray, " rows"]:
+def _degrees(table: TextTable, column: int) -> Float[np.ndarray, " rows"]:
     values = table.complete([column], "an angle")[:, 0]
     return np.degrees(values).round(2) if has_word(table.name(column), "rad|radians?") else values
 
 
-def _decibels(table: Table, column: int) -> Float[np.ndarray, " rows"]:
+def _decibels(table: TextTable, column: int) -> Float[np.ndarray, " rows"]:
     values, name = table.numbers([column])[:, 0], table.name(column)
     if has_word(name, "lin|linear"):
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -85,7 +85,7 @@ def _decibels(table: Table, column: int) -> Float[np.ndarray, " rows"]:
 
 
 def _resampled(
-    table: Table, azimuths: np.ndarray, zeniths: np.ndarray, gains: np.ndarray
+    table: TextTable, azimuths: np.ndarray, zeniths: np.ndarray, gains: np.ndarray
 ) -> Float[np.ndarray, "181 361"]:
     """The gains on the grid of every pattern, linear in decibels between the table's directions."""
     across, column = np.unique(azimuths, return_inverse=True)

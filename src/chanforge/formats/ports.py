@@ -9,7 +9,7 @@ from jaxtyping import Float, Int
 from chanforge.errors import InputError
 from chanforge.formats.cells import is_number, plain
 from chanforge.formats.naming import has_word
-from chanforge.formats.tables import Table, read_table
+from chanforge.formats.tables import TextTable, read_table
 from chanforge.radio.arrays import unit_vectors
 from chanforge.radio.ports import PortTable
 from chanforge.storage.atomic import PathLike
@@ -55,12 +55,6 @@ def read_port_table(path: PathLike) -> PortTable:
     return PortTable(coordinates, polarisations, unit, _slants(table, column, labels), facings)
 
 
-def read_ports(path: PathLike) -> tuple[Float[np.ndarray, "ports 3"], np.ndarray]:
-    """The coordinates and polarisations of `read_port_table`."""
-    ports = read_port_table(path)
-    return ports.coordinates, ports.polarisations
-
-
 def repeats(coordinates: Float[np.ndarray, "ports 3"]) -> Int[np.ndarray, " ports"]:
     """How many earlier ports stand at each port's place."""
     places = [tuple(place) for place in coordinates.tolist()]
@@ -83,7 +77,7 @@ def stored_ports(name: str, arrays: Mapping[str, np.ndarray]) -> dict[str, objec
     return None
 
 
-def _named_columns(table: Table) -> tuple[dict[int, int], int | None, list[int]]:
+def _named_columns(table: TextTable) -> tuple[dict[int, int], int | None, list[int]]:
     found = {axis: table.find(name, unless=_FACING) for axis, name in enumerate("xyz")}
     axes = {axis: column for axis, column in found.items() if column is not None}
     labels = table.find("slant")
@@ -103,7 +97,7 @@ def _named_columns(table: Table) -> tuple[dict[int, int], int | None, list[int]]
     return axes, None if labels is None or table.is_empty(labels) else labels, numbering
 
 
-def _unnamed_columns(table: Table) -> tuple[dict[int, int], int | None, list[int]]:
+def _unnamed_columns(table: TextTable) -> tuple[dict[int, int], int | None, list[int]]:
     filled = [column for column in range(table.width) if not table.is_empty(column)]
     last = _labels(table, filled[-1])
     lettered = table.cells(filled[-1])[0].isalpha()
@@ -118,7 +112,7 @@ def _unnamed_columns(table: Table) -> tuple[dict[int, int], int | None, list[int
 
 
 def _scales(
-    table: Table, columns: list[int]
+    table: TextTable, columns: list[int]
 ) -> tuple[list[float], Literal["metres", "wavelengths"] | None]:
     """What each column is multiplied by, and the unit that results."""
     names = [table.name(column) for column in columns]
@@ -129,7 +123,7 @@ def _scales(
     return [scale or first or 1.0 for scale in scales], "metres" if first else None
 
 
-def _facings(table: Table) -> Float[np.ndarray, "ports 3"] | None:
+def _facings(table: TextTable) -> Float[np.ndarray, "ports 3"] | None:
     vector = [c for axis in "xyz" for c in table.matching(axis) if c in table.matching(_FACING)]
     vector = vector or [c for axis in "xyz" for c in table.matching(f"n{axis}")]
     if len(vector) == 3:
@@ -150,18 +144,18 @@ def _facings(table: Table) -> Float[np.ndarray, "ports 3"] | None:
     return unit_vectors(azimuth, elevation - tilt)
 
 
-def _degrees(table: Table, column: int) -> float:
+def _degrees(table: TextTable, column: int) -> float:
     return 180 / np.pi if has_word(table.name(column), "rad|radians?") else 1.0
 
 
-def _labels(table: Table, column: int) -> list[str]:
+def _labels(table: TextTable, column: int) -> list[str]:
     """The cells of `column`, in one spelling: +45°, 45 and 45.0 are the same slant."""
     cells = [plain(c.lower().removesuffix("deg").strip("°\ufffd ")) for c in table.cells(column)]
     cells = [_SLANTS.get(cell, cell).replace(",", ".") for cell in cells]
     return [f"{float(c) + 0:g}" if is_number(c) and c.count(".") < 2 else c for c in cells]
 
 
-def _slants(table: Table, column: int, labels: list[str]) -> Float[np.ndarray, " ports"] | None:
+def _slants(table: TextTable, column: int, labels: list[str]) -> Float[np.ndarray, " ports"] | None:
     """The labels as degrees, unless they only tell polarisations apart, as 1 and 2 do."""
     if not all(is_number(label) and label.count(".") < 2 for label in labels):
         return None

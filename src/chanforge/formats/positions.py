@@ -10,7 +10,7 @@ from jaxtyping import Float
 
 from chanforge.errors import InputError
 from chanforge.formats.naming import has_word, listing, named, words
-from chanforge.formats.tables import Table, read_table
+from chanforge.formats.tables import TextTable, read_table
 from chanforge.formats.units import unit_in
 from chanforge.formats.variables import Variable
 from chanforge.storage.atomic import PathLike
@@ -27,6 +27,7 @@ _HEIGHTS = (COLUMNS["z"], "height|alt|altitude|up", "ele|elev|elevation|h")
 _NUMBERING = "index|idx|id|no?|nr|num|number|row|sample|point|user|ue|measurement"
 _OWN_NAMES = ("positions", "rx_positions")
 _PLACE = r"pos\w*|loc\w*|coord\w*|xyz?|latlon\w*|lonlat\w*"
+_UNIT_NAME = rf"(({_PLACE}|length)_?)?units?"
 _STATION = "bs|gnb|enb|ap|base|station"
 # Users receive in the downlink and transmit in the uplink. They are the end that moves.
 _ENDS = ("tx|transmitters?", "rx|receivers?")
@@ -51,6 +52,8 @@ class Positions:
     at: Callable[[int], str] | None = None
     # The rows in the order of a table's numbering column, where that differs from their own.
     numbered: np.ndarray | None = None
+    # The metres in the unit that the file named.
+    scale: float = 1.0
 
 
 def from_table(path: PathLike, name: str | None = None) -> Positions:
@@ -65,7 +68,7 @@ def from_table(path: PathLike, name: str | None = None) -> Positions:
     return replace(positions, at=table.at, numbered=order if (np.diff(order) < 0).any() else None)
 
 
-def table_positions(table: Table, name: str | None = None) -> Positions:
+def table_positions(table: TextTable, name: str | None = None) -> Positions:
     if name:
         return _from_columns(table, _listed_columns(table, name))
     downlink = _from_names(table, _ENDS[0])
@@ -109,10 +112,19 @@ def from_variables(
     order = re.search(r"lat(itude)?lon|lon(g|gitude)?lat", "".join(words(origin)))
     units = order and ("latlon" if order[0].startswith("lat") else "lonlat")
     values = np.array(values, np.float64, order="C")
-    scales = [unit_in(variable.label) for variable in chosen]
+    # A line of points a metre apart counts up too, but its other coordinates don't both change.
+    counted = matrix and len(values) > 3 and (np.diff(values[:, 0]) == 1).all()
+    if (
+        counted
+        and origin not in _OWN_NAMES
+        and np.ptp(values[:, 1:], axis=0).astype(bool).sum() > 1
+    ):
+        values, origin = values[:, 1:], f"{origin}, after its row numbers"
+    stated = "".join(v.unit for v in variables if re.fullmatch(_UNIT_NAME, v.key))
+    scales = [unit_in(variable.title) or unit_in(stated) for variable in chosen]
     if scales[0] and not units:
         values, units = values * [scale or scales[0] for scale in scales], "metres"
-    return Positions(values, units or None, origin)
+    return Positions(values, units or None, origin, scale=scales[0] or 1.0)
 
 
 def candidate_counts(variables: Sequence[Variable]) -> set[int]:
@@ -126,7 +138,7 @@ def _moves(values: np.ndarray) -> bool:
     return bool((known != known[:1]).any())
 
 
-def _listed_columns(table: Table, listed: str) -> list[int]:
+def _listed_columns(table: TextTable, listed: str) -> list[int]:
     names = [name.lower() for name in table.names or []]
     wanted = [name.strip() for name in listed.lower().split(",")]
     if len(wanted) not in (2, 3) or not set(wanted) <= set(names):
@@ -137,7 +149,7 @@ def _listed_columns(table: Table, listed: str) -> list[int]:
     return [names.index(name) for name in wanted]
 
 
-def _from_names(table: Table, station: str) -> Positions | None:
+def _from_names(table: TextTable, station: str) -> Positions | None:
     def find(pattern: str, unless: str = "") -> int | None:
         return table.find(pattern, unless=f"{station}|{_STATION}|{_OTHER}|{unless}")
 
@@ -150,7 +162,7 @@ def _from_names(table: Table, station: str) -> Positions | None:
     return None
 
 
-def _from_columns(table: Table, columns: list[int]) -> Positions:
+def _from_columns(table: TextTable, columns: list[int]) -> Positions:
     names = [(table.names or [])[column] for column in columns]
     values = table.numbers(columns)
     orders = {"latlon": COLUMNS["latitude"], "lonlat": COLUMNS["longitude"]}
@@ -173,10 +185,10 @@ def _from_columns(table: Table, columns: list[int]) -> Positions:
             units = units or ("metres" if index < 2 else None)
     if len(columns) == 3 and table.is_empty(columns[2]):
         values, names = values[:, :2], names[:2]
-    return Positions(values, units, f"columns {', '.join(names)}")
+    return Positions(values, units, f"columns {', '.join(names)}", scale=scales[0] or 1.0)
 
 
-def _from_bare_table(table: Table) -> Positions:
+def _from_bare_table(table: TextTable) -> Positions:
     names = table.names or ["?"] * table.width
     if len({re.sub(r"\d+$", "", name) for name in names if name}) > 1:
         raise InputError(

@@ -19,7 +19,7 @@ _SAVED = re.compile(r"channel_(\d{5,})_(\w+)")
 
 
 @dataclass(frozen=True, eq=False)
-class _Link:
+class _SavedLink:
     antennas: tuple[int, ...]
     snapshots: int
     # A snapshot's coefficients (rx, tx, paths) and delays, or None where it has no path.
@@ -65,7 +65,7 @@ def read_mat_save(
     return _contents("QuaDRiGa's mat_save", links, layout, bs, offsets_hz)
 
 
-def _library_link(channel: Any) -> _Link:
+def _library_link(channel: Any) -> _SavedLink:
     facts = dict(channel.attrs) | {n: _values(channel[n]) for n in channel if n[1:3] == "x_"}
     # A lone snapshot is stored in the channel itself, and one without a path not at all.
     groups = {int(name[5:]): channel[name] for name in channel if name.startswith("Snap_")}
@@ -79,13 +79,13 @@ def _library_link(channel: Any) -> _Link:
         return gains.T, _values(group["delay"]).T if "delay" in group else np.zeros(gains.shape).T
 
     antennas = next((group["coeff_re"].shape[:0:-1] for group in groups.values()), ())
-    return _Link(antennas, snapshots, paths, facts)
+    return _SavedLink(antennas, snapshots, paths, facts)
 
 
-def _saved_link(parts: dict[str, Variable]) -> _Link:
+def _saved_link(parts: dict[str, Variable]) -> _SavedLink:
     facts = {n: v.read().T for n, v in parts.items() if n[1:3] == "x_" or n == "CenterFrequency"}
     if "Coeffs" not in parts:
-        return _Link((), len(facts.get("rx_position", ())), lambda _: None, facts)
+        return _SavedLink((), len(facts.get("rx_position", ())), lambda _: None, facts)
     shape = (*parts["Coeffs"].shape, 1, 1)[:4]
 
     def paths(snapshot: int) -> tuple[np.ndarray, np.ndarray]:
@@ -93,18 +93,22 @@ def _saved_link(parts: dict[str, Variable]) -> _Link:
         delays = delays.reshape(shape if delays.size == gains.size else (1, 1, *shape[2:]))
         return gains.reshape(shape)[..., snapshot], delays[..., snapshot]
 
-    return _Link(shape[:2], shape[3], paths, facts)
+    return _SavedLink(shape[:2], shape[3], paths, facts)
 
 
 def _contents(
-    tool: str, links: list[_Link], layout: np.ndarray, bs: int | None, offsets: np.ndarray | None
+    tool: str,
+    links: list[_SavedLink],
+    layout: np.ndarray,
+    bs: int | None,
+    offsets: np.ndarray | None,
 ) -> Contents:
     links = [link for link in links if link.snapshots]
     if not any(link.antennas for link in links):
         raise InputError("no channel has coefficients. Save them after `get_channels`.")
     spread = partial(_places, links)
     user, fixed = ("tx", "rx") if spread("tx") > spread("rx") else ("rx", "tx")
-    stations: dict[Any, list[_Link]] = {}
+    stations: dict[Any, list[_SavedLink]] = {}
     seen: Counter[Any] = Counter()
     carrier_hz = None
     for link in links:
@@ -148,7 +152,7 @@ def _contents(
     return Contents(shape, read, positions, fields, notes, panel_order="columns")
 
 
-def _places(links: list[_Link], end: str) -> int:
+def _places(links: list[_SavedLink], end: str) -> int:
     return len(np.unique(np.nan_to_num(np.concatenate([k.track(end) for k in links])), axis=0))
 
 

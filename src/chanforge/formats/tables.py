@@ -32,7 +32,7 @@ Row = tuple[int, list[str]]
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class TextTable:
     """The lines below a table's header, and the header's names if there is one."""
 
     path: Path
@@ -185,7 +185,7 @@ class Table:
         return rows
 
 
-def read_table(path: PathLike, known_names: Collection[str], one_number: bool = False) -> Table:
+def read_table(path: PathLike, known_names: Collection[str], one_number: bool = False) -> TextTable:
     """The table in a text file. A row that has two of the `known_names` patterns is its header.
 
     Rows have two numbers or more, unless `one_number` allows fewer under a header.
@@ -214,7 +214,7 @@ def read_table(path: PathLike, known_names: Collection[str], one_number: bool = 
     # Between spaces, a header may end as a title does.
     title = "\n".join(line for line in lines[:above] if line != header_line or delimiter == " ")
     width = len(names or rows[start][1])
-    return Table(path, names, header_line, lines[above:], above, delimiter, width, title)
+    return TextTable(path, names, header_line, lines[above:], above, delimiter, width, title)
 
 
 def _spaced_names(parts: list[str], width: int, known_names: Collection[str]) -> list[str]:

@@ -17,7 +17,7 @@ METRES = {
     "in|inch|inches": 0.0254,
 }
 SECONDS = {"ms": 1e-3, "us|µs|μs": 1e-6, "ns": 1e-9, "min|minutes": 60.0, "h|hours": 3600.0}
-HERTZ = {"k|khz": 1e3, "mhz": 1e6, "ghz": 1e9}
+HERTZ = {"khz": 1e3, "mhz": 1e6, "ghz": 1e9}
 
 
 def unit_in(name: str, units: Mapping[str, float] = METRES) -> float | None:

@@ -1,8 +1,9 @@
 """Arrays in a file, known by name, shape and type before their values are asked for."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -29,11 +30,18 @@ class Variable:
     trimmed: bool = False
     # What NetCDF calls the axes.
     dimensions: tuple[str, ...] = ()
+    # Its attribute `units` or, for a variable of text, that text.
+    unit: str = ""
 
     @property
     def label(self) -> str:
         """The name without the groups or structs around it."""
         return self.name.rpartition("/")[2]
+
+    @property
+    def title(self) -> str:
+        """The label with any unit, as the header of a column would give both."""
+        return f"{self.label} ({self.unit})" if self.unit else self.label
 
     @property
     def key(self) -> str:
@@ -62,8 +70,13 @@ class Variable:
         return values.astype(self.dtype, copy=False)
 
 
-def unreadable(name: str, problem: str) -> Variable:
-    return Variable(name, (), np.dtype(object), problem=problem)
+def unreadable(name: str, problem: str, text: str = "") -> Variable:
+    return Variable(name, (), np.dtype(object), problem=problem, unit=text)
+
+
+def stated_unit(attributes: Mapping[str, Any]) -> str:
+    found = (np.ravel(attributes[name]) for name in attributes if name.lower() in ("unit", "units"))
+    return "".join(t.decode("latin-1") if isinstance(t, bytes) else str(t) for t in next(found, ()))
 
 
 def in_memory(name: str, values: np.ndarray, trimmed: bool = False) -> Variable:

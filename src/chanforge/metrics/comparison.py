@@ -12,7 +12,7 @@ from chanforge.errors import InputError
 from chanforge.metrics import beams, detector
 from chanforge.metrics.copying import copies
 from chanforge.metrics.likeness import beam_efficiency, eigenbeams, similarity
-from chanforge.metrics.motion import FEWEST_STRETCHES, Motion, like_steps, motion_figures
+from chanforge.metrics.motion import FEWEST_STRETCHES, RouteStretches, like_steps, motion_figures
 from chanforge.metrics.noise import RealNoise
 from chanforge.metrics.pairing import nearest_others, same_places
 from chanforge.metrics.position import position_skill
@@ -53,7 +53,7 @@ class Side:
 
 
 @dataclass
-class Figures:
+class ComparedFigures:
     """Each figure for the generated set, and in `reference` for real data against real data."""
 
     generated: dict[str, float] = field(default_factory=dict)
@@ -107,9 +107,9 @@ class Comparison:
         return beams.has_beams(self.real.users)
 
     @cached_property
-    def motions(self) -> tuple[Motion, Motion]:
+    def motions(self) -> tuple[RouteStretches, RouteStretches]:
         """The generated and the real routes, which are empty for a set without any."""
-        heard, real = (Motion.of(users.channel_set, self.view) for users in self._everyone)
+        heard, real = (RouteStretches.of(users.channel_set, self.view) for users in self._everyone)
         return heard, real
 
     def peak_offsets(self) -> np.ndarray:
@@ -118,9 +118,9 @@ class Comparison:
     def reference_peak_offsets(self) -> np.ndarray:
         return beams.peak_offsets(self.real.peaks[self.neighbours[1]], self.real.peaks, self.view)
 
-    def figures(self, measured: ChannelSet | None = None) -> Figures:
+    def figures(self, measured: ChannelSet | None = None) -> ComparedFigures:
         """Every figure that applies. `measured` is what the generator learned from."""
-        figures = Figures()
+        figures = ComparedFigures()
         if self.paired:
             self._add_paired(figures)
             self._add_likeness(figures)
@@ -159,7 +159,7 @@ class Comparison:
             self._add_copies(figures, measured)
         return figures
 
-    def _add_paired(self, figures: Figures) -> None:
+    def _add_paired(self, figures: ComparedFigures) -> None:
         real, neighbours = self.real, self.neighbours[1]
         gains = real.quantities["gain_db"]
         choices = np.column_stack([self.generated.choices, real.choices[neighbours]])
@@ -185,7 +185,7 @@ class Comparison:
             agreement(self.reference_peak_offsets(), kept[1], gains[neighbours], covered_nearby),
         )
 
-    def _add_likeness(self, figures: Figures) -> None:
+    def _add_likeness(self, figures: ComparedFigures) -> None:
         rows = np.random.default_rng(0).permutation(len(self.real.users))[: detector.MOST_USERS]
         real = self.real.users[rows]
         others = self.generated.users[rows], self.real.users[self.neighbours[1][rows]]
@@ -197,7 +197,7 @@ class Comparison:
         )
         figures.add(*found)
 
-    def _add_copies(self, figures: Figures, measured: ChannelSet) -> None:
+    def _add_copies(self, figures: ComparedFigures, measured: ChannelSet) -> None:
         originals = Users.with_path(measured, self.view)
         if not len(originals):
             raise InputError(f"{measured.source}: no user has a path, so nothing can be copied.")

@@ -24,7 +24,7 @@ _LIKE_STEPS = 1.25
 
 
 @dataclass(frozen=True, eq=False)
-class Motion:
+class RouteStretches:
     """Stretches of a set's routes: rows in order of time, all of which have a path."""
 
     channel_set: ChannelSet
@@ -32,7 +32,7 @@ class Motion:
     stretches: list[np.ndarray]
 
     @classmethod
-    def of(cls, channel_set: ChannelSet, view: View) -> "Motion":
+    def of(cls, channel_set: ChannelSet, view: View) -> "RouteStretches":
         covered, stretches = view.has_path(channel_set), []
         for rows in channel_set.route_rows():
             if len(rows) > 1:
@@ -84,7 +84,7 @@ class Motion:
         }
 
 
-def like_steps(generated: Motion, real: Motion) -> bool:
+def like_steps(generated: RouteStretches, real: RouteStretches) -> bool:
     """Whether snapshots follow each other about as soon and as far in both sets."""
     for name in ("time_s", "positions"):
         steps = [
@@ -95,7 +95,9 @@ def like_steps(generated: Motion, real: Motion) -> bool:
     return True
 
 
-def motion_figures(generated: Motion, real: Motion) -> tuple[dict[str, float], dict[str, float]]:
+def motion_figures(
+    generated: RouteStretches, real: RouteStretches
+) -> tuple[dict[str, float], dict[str, float]]:
     """The generated set's figures, and those of real against real."""
     kind = 0 if real.keeps_phase else 1
     ours, theirs = (np.abs(each.correlations[kind]) for each in (generated, real))
@@ -112,7 +114,7 @@ def _distance(first: np.ndarray, second: np.ndarray) -> float:
     return float(max(wasserstein_distance(a, b) for a, b in lags if len(a) and len(b)))
 
 
-def _doppler_error(generated: Motion, real: Motion) -> float | None:
+def _doppler_error(generated: RouteStretches, real: RouteStretches) -> float | None:
     """The mean error in the Doppler shift over the largest possible, on stretches of both sets."""
     carrier_hz = real.channel_set.carrier_hz or generated.channel_set.carrier_hz
     ours, theirs = generated.channel_set.positions, real.channel_set.positions

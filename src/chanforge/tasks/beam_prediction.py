@@ -22,8 +22,8 @@ from chanforge.metrics.users import Users
 from chanforge.tasks.codebooks import dft_codebook, dft_grid, own_codebook, spread_beams
 from chanforge.tasks.exporting import OnnxGraph
 from chanforge.tasks.model import Figures, TaskModel, decibels, draw_rows
-from chanforge.tasks.prediction_settings import USUAL_HISTORY, BeamPredictionSettings
 from chanforge.tasks.prediction_windows import find_windows, report_unused, usual_interval
+from chanforge.tasks.settings import USUAL_HISTORY, BeamPredictionSettings
 from chanforge.training.loop import TrainingSettings
 
 TOP_COUNTS = (1, 3, 5)

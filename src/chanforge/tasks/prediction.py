@@ -18,8 +18,8 @@ from chanforge.progress import track
 from chanforge.tasks.exporting import OnnxGraph
 from chanforge.tasks.model import Figures, TaskModel, decibels, draw_rows
 from chanforge.tasks.prediction_network import FilterNetwork, covariance
-from chanforge.tasks.prediction_settings import ChannelPredictionSettings
 from chanforge.tasks.prediction_windows import find_windows, report_unused, usual_interval
+from chanforge.tasks.settings import ChannelPredictionSettings
 from chanforge.training.loop import TrainingSettings
 
 MOST_SCORED_WINDOWS = 1_000

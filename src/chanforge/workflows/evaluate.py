@@ -10,7 +10,7 @@ from chanforge.dataset.files import as_channel_set
 from chanforge.dataset.splitting import is_mixed, measured_rows
 from chanforge.metrics.beams import peak_cdf
 from chanforge.metrics.catalogue import FIGURES
-from chanforge.metrics.comparison import Comparison, Figures, require_same_layout
+from chanforge.metrics.comparison import ComparedFigures, Comparison, require_same_layout
 from chanforge.reporting.content import FigureTable, Picture, Verdict
 from chanforge.reporting.page import Judgement
 from chanforge.workflows.evaluate_verdict import judge
@@ -134,7 +134,7 @@ def evaluate(
     return Evaluation(verdict, figures.generated, figures.reference, settings, comparison, measured)
 
 
-def _limits(comparison: Comparison, figures: Figures) -> list[str]:
+def _limits(comparison: Comparison, figures: ComparedFigures) -> list[str]:
     """What was judged differently, or not at all, and why."""
     notes = []
     if comparison.noise is not None:

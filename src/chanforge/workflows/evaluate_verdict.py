@@ -1,7 +1,7 @@
 """What the figures of an evaluation mean, in plain words."""
 
 from chanforge.metrics import detector
-from chanforge.metrics.comparison import Figures
+from chanforge.metrics.comparison import ComparedFigures
 from chanforge.reporting.content import Verdict
 
 HARD_TO_TELL_AUC = 0.70
@@ -23,7 +23,9 @@ PEAK_SHARE = 0.75
 MOST_MEASURED = 0.2
 
 
-def judge(figures: Figures, has_beams: bool, share_measured: float, notes: list[str]) -> Verdict:
+def judge(
+    figures: ComparedFigures, has_beams: bool, share_measured: float, notes: list[str]
+) -> Verdict:
     """The verdict. `share_measured` of the real users were seen by the generator."""
     ours, real = figures.generated, figures.reference
     faults, facts = _findings(ours, real, has_beams)
