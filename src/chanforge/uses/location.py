@@ -1,6 +1,7 @@
 """Where a channel was measured, from its likeness to generated ones."""
 
-import logging
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -16,18 +17,16 @@ from chanforge.errors import InputError
 from chanforge.generators.model import Model
 from chanforge.progress import track
 from chanforge.storage.atomic import PathLike
+from chanforge.training.randomness import RowNoise
 from chanforge.uses import matching
 from chanforge.uses.library import Library
-from chanforge.uses.site_draws import row_runs, split_level
+from chanforge.uses.position_posterior import PositionPosterior
+from chanforge.uses.site_draws import channels_at, covered_positions, row_runs, split_level
 from chanforge.uses.tables import place_columns, save_columns
 
-logger = logging.getLogger(__name__)
-
-CONFIDENCE = 0.9
-_SHORTLIST = 512
-_MEDIAN_STEPS = 12
-
-_libraries: WeakKeyDictionary[Model, Library] = WeakKeyDictionary()
+_REHEARSED_USERS = 300
+_REHEARSED_SNR_DB = 20
+_GAIN_ERROR_DB = 3.0
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -85,14 +84,14 @@ def locate(model: Model, channels: Any, *, ignore_gain: bool = False) -> Locatio
     reached = np.flatnonzero(users.has_path)
     if not len(reached):
         raise InputError(f"{users.source}: every channel is zero, so there is nobody to locate.")
-    if model not in _libraries:
-        _libraries[model] = Library.of(model)
-    library = _libraries[model]
+    if model not in _locators:
+        _locators[model] = _Locator(model)
+    locator = _locators[model]
 
     found = np.full((len(users), 4), np.nan)
-    for rows in track(list(row_runs(len(reached), len(library.positions), 2**19)), "Locating"):
-        evidence = library.evidence(*split_level(users.channels[reached[rows]], model.device))
-        found[reached[rows]] = _summarised(library, evidence, ignore_gain)
+    for rows in track(list(locator.runs(len(reached))), "Locating"):
+        shapes, levels = split_level(users.channels[reached[rows]], model.device)
+        found[reached[rows]] = locator.locate(shapes, levels, ignore_gain)
     errors = None
     if users.positions is not None:
         errors = np.linalg.norm((found[:, :3] - users.positions)[:, :2], axis=1)
@@ -100,14 +99,38 @@ def locate(model: Model, channels: Any, *, ignore_gain: bool = False) -> Locatio
     return Locations(found[:, :3], model.layout.projection_epsg is not None, found[:, 3], errors)
 
 
-def _summarised(library: Library, evidence: Tensor, ignore_gain: bool) -> np.ndarray:
-    weights = torch.tensor([0.5 * (not ignore_gain), 6, 1, 1])[: evidence.shape[1]]
-    scores, places = (weights @ evidence).topk(min(_SHORTLIST, evidence.shape[2]))
-    chances, points = scores.softmax(1).numpy(force=True), library.positions[places.cpu().numpy()]
-    centres = points[:, 0]
-    for _ in range(_MEDIAN_STEPS):
-        pull = chances / (np.linalg.norm(points - centres[:, None], axis=2) + 1)
-        centres = np.einsum("up,upx->ux", pull / pull.sum(1, keepdims=True), points)
-    distances = np.linalg.norm(points - centres[:, None], axis=2)
-    radii = np.quantile(distances, CONFIDENCE, axis=1, weights=chances, method="inverted_cdf")
-    return np.column_stack([centres, np.hypot(radii, 2.0)])
+class _Locator:
+    """A model's library, and how to weigh its evidence with the gain and without."""
+
+    def __init__(self, model: Model) -> None:
+        self._library = library = Library.of(model)
+        true = covered_positions(model, _REHEARSED_USERS, seed=1)
+        shapes, levels = rehearsed(model, true)
+        parts = [library.evidence(shapes[rows], levels[rows]) for rows in self.runs(len(true))]
+        evidence = torch.cat(parts).cpu()
+        self._posteriors = [
+            PositionPosterior.fit(library.positions, evidence[:, first:], true) for first in (0, 1)
+        ]
+
+    def runs(self, users: int) -> Iterator[slice]:
+        return row_runs(users, len(self._library.positions), 2**19)
+
+    def locate(self, shapes: Tensor, levels: Tensor, ignore_gain: bool) -> np.ndarray:
+        # The gain is the first kind of evidence.
+        first = int(ignore_gain)
+        return self._posteriors[first].locate(
+            self._library.evidence(shapes, levels)[:, first:].cpu()
+        )
+
+
+_locators: WeakKeyDictionary[Model, _Locator] = WeakKeyDictionary()
+
+
+def rehearsed(model: Model, positions: Float[np.ndarray, "users 3"]) -> tuple[Tensor, Tensor]:
+    """Generated users, spoiled as real ones would be: by noise, and by a gain that is off."""
+    shapes, levels = channels_at(model, positions, 6)
+    noise = RowNoise(0)
+    added = torch.from_numpy(noise.complex_normal(*shapes.shape)).to(shapes.device)
+    errors = torch.from_numpy(noise.normal(len(levels))).to(shapes.device)
+    shapes = shapes + added * 10 ** (-_REHEARSED_SNR_DB / 20)
+    return shapes, levels + errors * (_GAIN_ERROR_DB * math.log(10) / 10)
