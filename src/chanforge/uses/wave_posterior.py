@@ -127,7 +127,7 @@ class Sighting:
         """
         channels = self.grid.synthesise(belief.waves) * self._response
         rest = (self.observed - channels) * self.mask
-        left = power(rest).sum(1, keepdim=True) / self.count + 1e-20
+        left = power(rest).sum(1, keepdim=True) / self.count + 1e-15
         used = self._freedom_used(belief)
         # The sum of Wiener gains is a lower bound, and falls shorter the more waves overlap.
         unused = (1 - used) * (1 - used**2)
