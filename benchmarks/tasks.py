@@ -22,7 +22,7 @@ import numpy as np
 import chanforge
 
 MEASURED, POOL, AUGMENTED, TESTED = 200, 4000, 10_000, 500
-SHORT_ROUTES, LONG_ROUTES, BEAMS_AHEAD = 2000, 500, 4
+ROUTES = 2000
 STUDIES = ("feedback", "prediction", "beams")
 SOURCES = ("measured", "site", "paths", "pool")
 
@@ -69,7 +69,7 @@ class Reference:
 
     def prediction(self, source, args):
         if source == "site":
-            train = self.generated_routes("short", SHORT_ROUTES, 16)
+            train = self.generated_routes("short", ROUTES, 16)
         elif source == "pool":
             train = self.true_routes("short", "pool", POOL)
         else:
@@ -78,7 +78,7 @@ class Reference:
 
     def beams(self, source, args):
         if source == "site":
-            train = self.generated_routes("long", LONG_ROUTES, 40)
+            train = self.generated_routes("long", ROUTES, 40)
             for ahead in args.ahead:
                 yield "beam-prediction", train, self.true_routes("long"), {"ahead": ahead}
 
@@ -101,7 +101,7 @@ def main():
     parser.add_argument("--sources", nargs="+", default=SOURCES, choices=SOURCES)
     parser.add_argument("--payloads", nargs="+", type=int, default=(34, 62, 111))
     parser.add_argument("--rank", type=int, default=1)
-    parser.add_argument("--ahead", nargs="+", type=int, default=(1, BEAMS_AHEAD, 10))
+    parser.add_argument("--ahead", nargs="+", type=int, default=(1, 4, 10))
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--sites", type=Path, help="where the true channels are kept")
     args = parser.parse_args()

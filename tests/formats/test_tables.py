@@ -147,6 +147,11 @@ def test_a_line_of_ports_needs_one_coordinate(table, text):
     assert ports.polarisations.tolist() == [0, 1, 0, 1]
 
 
+def test_a_slant_that_is_no_number_is_blamed_on_its_line(table):
+    with pytest.raises(InputError, match=r"line 3: '\(45\)' is no slant"):
+        read_port_table(table("y,z,slant\n0,0,45\n0,0,(45)\n"))
+
+
 def test_the_numbers_of_ports_are_not_a_coordinate(table):
     ports = read_port_table(table("1,0,0\n2,.5,0\n3,0,.5"))
     assert ports.coordinates.tolist() == [[0, 0, 0], [0.5, 0, 0], [0, 0.5, 0]]

@@ -1,8 +1,7 @@
 import numpy as np
 import torch
 
-from chanforge import ChannelSet
-from chanforge.reporting.overview import inspect
+from chanforge import ChannelSet, inspect, simulate
 
 RNG = np.random.default_rng(0)
 CHANNELS = RNG.normal(size=(20, 1, 4, 8, 2)) @ [1, 1j]
@@ -14,6 +13,16 @@ def test_junk_subcarriers_are_named_and_not_called_normalised():
     (warning,) = inspect(ChannelSet(junk, DATA.positions))["warnings"]
     assert warning["kind"] == "junk_subcarriers"
     assert "Subcarriers 0 and 4" in warning["message"]
+
+
+def test_subcarriers_in_the_place_of_antennas_are_named():
+    site = simulate(60, tx=16, rx=1, subcarriers=32)
+    antennas, band = site.channels[..., 0], site.channels[:, 0]
+    assert inspect(ChannelSet(antennas, site.positions))["warnings"] == []
+    (warning,) = inspect(ChannelSet(band, site.positions))["warnings"]
+    assert "32 tx antennas behave as a band" in warning["message"]
+    street = simulate(at=np.outer(np.arange(20, 80), [1, 0.01]), tx=16, rx=1)
+    assert inspect(street)["warnings"] == []
 
 
 def test_a_notebook_shows_the_facts_as_text_and_the_plot_as_a_picture():

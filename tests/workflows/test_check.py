@@ -146,13 +146,13 @@ def test_the_learning_curve_rises_where_neighbours_come_closer(quick_default):
     assert last.mean - first.mean > first.error > 0
 
 
-def verdict_on(beam_lead=(0.1, 0.01), gain_lead=(0.1, 0.5), **evidence):
+def verdict_on(beam_lead=(0.1, 0.01), gain_lead=(0.1, 0.5), peak=0.8, **evidence):
     def figures(peak):
         return {name: Interval(0.3, 0.05) for name in ("beam_score", "gain_score_db")} | {
             "peak_exact": Interval(peak, 0.05)
         }
 
-    methods = {"site": figures(0.8), "nearest": figures(0.37), "paths": figures(0.7)}
+    methods = {"site": figures(peak), "nearest": figures(0.37), "paths": figures(0.7)}
     leads = {
         "nearest": {"beam_score": Interval(0.2, 0.05), "gain_score_db": Interval(*gain_lead)},
         "paths": {"beam_score": Interval(*beam_lead), "gain_score_db": Interval(*gain_lead)},
@@ -176,6 +176,18 @@ def test_the_verdict_follows_the_closest_baseline(lead, error, code, opening):
     assert (verdict.code, verdict.headline[: len(opening)]) == (code, opening)
     assert "_" not in verdict.headline + verdict.advice
     assert ("--method paths" in verdict.advice) == (code == "baseline-better")
+
+
+def test_a_method_that_loses_elsewhere_is_advised_only_for_a_sure_and_large_win():
+    narrow = verdict_on((-0.022, 0.018), gain_lead=(2.2, 0.5))
+    assert narrow.code == "mixed"
+    assert "truer to the beams" in narrow.headline
+    assert "--method" not in narrow.advice
+    assert verdict_on((-0.1, 0.018), gain_lead=(2.2, 0.5)).code == "baseline-better"
+
+
+def test_a_model_that_finds_fewer_beams_than_a_copy_never_beats_every_method():
+    assert "truer to a given place" in verdict_on(peak=0.2).headline
 
 
 def test_only_a_loss_that_matters_reaches_the_headline():

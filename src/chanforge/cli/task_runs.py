@@ -86,8 +86,8 @@ def run_tasks(task: str, run: TaskRun, variants: dict[str, dict[str, Any]]) -> l
         check_output(run.out, inputs)
         check_extension(run.out, "a model", ".safetensors", ".onnx")
     outs = [run.out and run.out.with_stem(run.out.stem + ending) for ending in variants]
-    for out in filter(None, outs):
-        _check_model_files(task, out, inputs)
+    for file in filter(None, outs):
+        _check_model_files(task, file, inputs)
     with run.resuming.keeping(run.train and run.out, inputs):
         test, train = load_all([run.test, run.train], **run.reading.given())
 

@@ -21,6 +21,7 @@ logger = logging.getLogger(__name__)
 FEWEST_USERS = 10
 _SAMPLE_VALUES = 2**18
 _SAME = 1e-5
+_FEWEST_TONES = 12
 
 _REAL = (
     "The channels are real-valued, so they have no phase and no direction. If the imaginary parts "
@@ -69,6 +70,7 @@ def summarise(data: ChannelSet) -> dict[str, Any]:
         # Adding zero turns -0.0 into 0.0, whose bits differ.
         summary["duplicate_positions"] = _repeats(data.positions + 0.0, np.arange(len(data)))
     findings = _channel_findings(signal, covered, gains, duplicates) + _position_findings(data)
+    findings += band_findings(data)
     if junk.any():
         message = (
             f"Subcarriers {listing(np.flatnonzero(junk).tolist())} (from 0) hold the same values "
@@ -76,6 +78,39 @@ def summarise(data: ChannelSet) -> dict[str, Any]:
         )
         findings.append(Finding("junk_subcarriers", message))
     return summary | {"warnings": [vars(finding) for finding in findings]}
+
+
+def band_findings(data: ChannelSet) -> list[Finding]:
+    """Lines of antennas that behave as subcarriers.
+
+    Users in different directions have different phase slopes along an array. Along a band, the
+    slope is a delay, and subcarriers lie close enough to make all delays nearly alike.
+    """
+    covered, findings = np.flatnonzero(data.has_path), []
+    if data.channels.ndim > 3 or len(covered) < FEWEST_USERS or data.bs_ports or data.ue_ports:
+        return []
+    if data.positions is not None and data.bs_position is not None:
+        # Half a wavelength apart, antennas see a small bearing as a slope π times as large.
+        bearings = (data.positions[covered] - data.bs_position) @ [1, 1j, 0]
+        if _are_aligned(np.pi * np.angle(bearings * bearings.mean().conj())):
+            return []
+    sample = _sample(data.channels, covered).astype(np.complex128)
+    for axis, side, shape in ((1, "rx", data.rx_shape), (2, "tx", data.tx_shape)):
+        spectra = (np.abs(np.fft.fft(sample, axis=axis)) ** 2).sum(3 - axis)
+        slopes = 2 * np.pi * spectra.argmax(1) / shape[0]
+        if len(shape) == 1 and shape[0] >= _FEWEST_TONES and _are_aligned(slopes):
+            message = (
+                f"The {shape[0]} {side} antennas behave as a band: nearly all users have the same "
+                "phase slope along them. Unless the users do lie in one direction, they are "
+                "subcarriers: say so with --axes, such as --axes users,tx,subcarriers."
+            )
+            findings.append(Finding("band_as_antennas", message))
+    return findings
+
+
+def _are_aligned(angles: np.ndarray) -> bool:
+    """Whether they spread less than over ±90°, evenly."""
+    return bool(abs(np.exp(1j * angles).mean()) > 2 / np.pi)
 
 
 def check_real_values(sample: np.ndarray, name: str) -> None:

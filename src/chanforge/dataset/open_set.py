@@ -32,7 +32,7 @@ class OpenSet:
         users = contents.shape[0]
         fields["synthetic"] = validation.as_flags(fields.get("synthetic"), users)
         self._positions = validation.as_positions(fields.get("positions"), users)
-        self._rows = {name: fields.pop(name, None) for name in ROWS[1:]}
+        self._rows: dict[str, Any] = {name: fields.pop(name, None) for name in ROWS[1:]}
         self._fields = fields | {"source": str(path)}
         self._panels = [
             validation.as_array_shape(getattr(options, side), side, antennas)

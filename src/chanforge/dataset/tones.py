@@ -40,4 +40,4 @@ def dead_tones(
     empty = (share <= _FAINT * share.max()) & ~constant
     if (varying & ~empty).any():
         return np.asarray(empty), constant
-    return ~sizes.any((0, 1)), np.zeros(tones, bool)
+    return np.asarray(~sizes.any((0, 1))), np.zeros(tones, bool)

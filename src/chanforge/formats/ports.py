@@ -157,7 +157,14 @@ def _labels(table: TextTable, column: int) -> list[str]:
 
 def _slants(table: TextTable, column: int, labels: list[str]) -> Float[np.ndarray, " ports"] | None:
     """The labels as degrees, unless they only tell polarisations apart, as 1 and 2 do."""
-    if not all(is_number(label) and label.count(".") < 2 for label in labels):
+    numeric = [is_number(label) and label.count(".") < 2 for label in labels]
+    if not any(numeric):
         return None
+    if not all(numeric):
+        row = _labels(table, column).index(labels[numeric.index(False)])
+        raise InputError(
+            f"{table.at(row)}: {table.cells(column)[row][:40]!r} is no slant in degrees, as the "
+            "others are. Write it as -45, 90, V or H."
+        )
     slants = np.array(labels, float) * _degrees(table, column)
     return slants if np.abs(slants).max() > 4 or not slants.any() else None

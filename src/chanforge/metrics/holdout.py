@@ -81,20 +81,20 @@ def score_fold(
 
     live = np.column_stack(reached)
     judged = np.flatnonzero(covered & (live.sum(1) >= 2))
-    values = {name: np.full(len(held), np.nan) for name in (*_AGREEMENT, *SCORES)}
+    scores = {name: np.full(len(held), np.nan) for name in (*_AGREEMENT, *SCORES)}
     disagreement = np.abs(covered[:, None] - live.mean(1))
-    values["coverage_agreement"] = 1 - np.diag(disagreement)
-    values["coverage_score"] = np.diag(disagreement) ** 2 - live.var(1) / (live.shape[1] - 1)
+    scores["coverage_agreement"] = 1 - np.diag(disagreement)
+    scores["coverage_score"] = np.diag(disagreement) ** 2 - live.var(1) / (live.shape[1] - 1)
     matching = np.zeros((len(SCORES) + 1, 2))
     matching[-1] = _matching(disagreement)
     if len(judged):
         for name, per_draw in agreement.items():
-            values[name][judged] = np.nanmean(np.column_stack(per_draw)[judged], axis=1)
+            scores[name][judged] = np.nanmean(np.column_stack(per_draw)[judged], axis=1)
         for row, name in enumerate(SCORES):
             drawn_features = np.stack(features[name], axis=1)[judged]
-            values[name][judged], apart = _energy(truth[name][judged], drawn_features, live[judged])
+            scores[name][judged], apart = _energy(truth[name][judged], drawn_features, live[judged])
             matching[row] = _matching(apart)
-    return FoldScores(values, {name: np.stack(each, 1) for name, each in samples.items()}, matching)
+    return FoldScores(scores, {name: np.stack(each, 1) for name, each in samples.items()}, matching)
 
 
 def position_evidence(folds: Sequence[FoldScores]) -> float:

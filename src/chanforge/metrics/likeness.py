@@ -10,9 +10,9 @@ def similarity(first: Users, second: Users) -> Float[np.ndarray, " users"]:
     """The squared cosine between two channels on each subcarrier, weighted by their powers."""
     found, tones = [], first.view.tones
     for blocks in zip(first.blocks(tones), second.blocks(tones), strict=True):
-        one, other = (block.reshape(len(block), -1, len(tones)) for block in blocks)
-        overlaps = np.abs(np.vecdot(one, other, axis=1)) ** 2
-        powers = np.vecdot(one, one, axis=1).real * np.vecdot(other, other, axis=1).real
+        one, other = (block.reshape(len(block), -1, len(tones)).mT for block in blocks)
+        overlaps = np.abs(np.vecdot(one, other)) ** 2
+        powers = np.vecdot(one, one).real * np.vecdot(other, other).real
         found.append(overlaps.sum(1) / powers.sum(1))
     return np.concatenate(found)
 

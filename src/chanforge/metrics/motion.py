@@ -58,10 +58,10 @@ class RouteStretches:
         for index, rows in enumerate(self.stretches):
             users = Users(self.channel_set, self.view, rows)
             channels = np.concatenate(list(users.blocks(self.view.tones)))
-            channels = channels.reshape(len(rows), -1, len(self.view.tones))
-            powers = np.vecdot(channels, channels, axis=1).real.sum(1)
+            channels = channels.reshape(len(rows), -1, len(self.view.tones)).mT
+            powers = np.vecdot(channels, channels).real.sum(1)
             for column, lag in enumerate(lag for lag in LAGS if lag < len(rows)):
-                overlaps = np.vecdot(channels[:-lag], channels[lag:], axis=1)
+                overlaps = np.vecdot(channels[:-lag], channels[lag:])
                 norm = np.sqrt(powers[:-lag].sum() * powers[lag:].sum())
                 found[:, index, column] = overlaps.sum() / norm, np.abs(overlaps).sum() / norm
         return found

@@ -107,8 +107,8 @@ class RealNoise:
         scale = np.ones(len(users)) if self.same_for_all else users.mean_power() / (1 - self.level)
         deviations = np.zeros(len(channel_set), np.float32)
         deviations[users.rows] = np.sqrt(part * self.level * scale / 2)
-        channels = rng.standard_normal((*channel_set.channels.shape, 2), np.float32)
-        channels = channels.view(np.complex64)[..., 0]
+        parts = rng.standard_normal((*channel_set.channels.shape, 2), np.float32)
+        channels = parts.view(np.complex64)[..., 0]
         channels *= deviations.reshape(-1, *[1] * (channels.ndim - 1))
         channels += channel_set.channels
         return replace(channel_set, channels=channels)

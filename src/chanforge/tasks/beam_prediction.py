@@ -31,6 +31,8 @@ TOP_COUNTS = (1, 3, 5)
 REPORT_RANGE_DB = 30.0
 # Beams this close to the best are as good: single precision can't rank them.
 _TIE_DB = 1e-4
+# In training, a beam this far under the best counts 1/e as much: a near miss loses little power.
+_SOFTNESS_DB = 0.6
 _WIDTH, _BATCH = 256, 256
 
 
@@ -106,12 +108,12 @@ class BeamPredictor(TaskModel):
     def _train(self, users: Users, seed: int) -> None:
         powers = self._tensor(self._powers_db(users))
         known, later = (torch.from_numpy(rows).to(self.device) for rows in self._cases(users))
-        measured, best = powers[:, self.settings.set_b], powers.argmax(1)[later]
+        measured, worth = powers[:, self.settings.set_b], (powers / _SOFTNESS_DB).softmax(1)
 
         def batch_loss(random: torch.Generator) -> Tensor:
-            cases = draw_rows(len(best), _BATCH, random)
+            cases = draw_rows(len(later), _BATCH, random)
             features = _features(self._with_error(measured[known[cases]], random))
-            return nn.functional.cross_entropy(self.network(features), best[cases])
+            return nn.functional.cross_entropy(self.network(features), worth[later[cases]])
 
         schedule = TrainingSettings(self.settings.steps, learning_rate=3e-3, weight_decay=0.1)
         self._descend(batch_loss, schedule, seed)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from chanforge.checks import checked_seed
-from chanforge.dataset.diagnosis import FEWEST_USERS
+from chanforge.dataset.diagnosis import FEWEST_USERS, band_findings
 from chanforge.dataset.splitting import measured_rows
 from chanforge.errors import InputError
 from chanforge.generators.interface import PathGenerator
@@ -175,7 +175,7 @@ def _checked(validation: CrossValidation, record: dict[str, Any]) -> Check:
     }
     strength = max(position_evidence(trial.folds) for trial in trials.values())
     helps, generator = strength > POSITION_EVIDENCE, model.generator
-    two_stations = getattr(generator, "other_station", lambda: None)() is not None
+    two_stations = generator.other_station() is not None
     curve = []
     if helps and not two_stations:
         logger.info("Learning from fewer measurements, to see whether more would help.")
@@ -214,7 +214,7 @@ def _aspects(validation: CrossValidation) -> list[str]:
 
 
 def _notes(validation: CrossValidation) -> list[str]:
-    folds, notes = validation.folds, []
+    folds, notes = validation.folds, [each.message for each in band_findings(validation.measured)]
     if validation.noise is not None:
         notes.append("The measurements hold noise, so each method's draws were given as much.")
     if folds.whole_routes:

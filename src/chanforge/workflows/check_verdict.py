@@ -102,13 +102,16 @@ def judge(evidence: CheckEvidence, notes: Sequence[str] = ()) -> Verdict:
         copied = short.format(evidence.methods["nearest"][figure].mean)
         result += f" ({_RIVALS['nearest']}: {copied})"
     advice, lead = _advice(evidence), evidence.leads[rival][score]
-    if _is_beaten(evidence, score):
+    if _is_beaten(evidence, score) and _is_worth_switching(evidence, rival):
         headline = f"Don't go ahead with the default: {_RIVALS[rival]} does better here."
         if not evidence.needs_ports:
             advice = f"Using that method would help most: give --method {rival}."
         fact = f"{result[0].upper()}{result[1:]}."
         return Verdict("baseline-better", "poor", headline, (fact, *reasons), advice)
-    if weak := [ASPECTS[name].subject for name in _aspects(evidence) if _is_beaten(evidence, name)]:
+    weak = [ASPECTS[name].subject for name in _aspects(evidence) if _is_beaten(evidence, name)]
+    if ASPECTS[score].subject not in weak and _trails_copying(evidence, figure):
+        weak.insert(0, "a given place")
+    if weak:
         doubt = f"a simple method is truer to {' and '.join(weak)}"
         return Verdict(
             "mixed", "fair", f"Go ahead with care: {result}, but {doubt}.", reasons, advice
@@ -147,6 +150,24 @@ def _strongest(evidence: CheckEvidence, name: str) -> str:
 
 def _is_beaten(evidence: CheckEvidence, name: str) -> bool:
     return evidence.leads[_strongest(evidence, name)][name].negated().above(ASPECTS[name].margin)
+
+
+def _is_worth_switching(evidence: CheckEvidence, rival: str) -> bool:
+    """Whether a rival that wins the deciding aspect surely wins by much, or loses no other."""
+    leads = evidence.leads[rival]
+    deciding = leads[evidence.score]
+    if -deciding.mean - deciding.error > ASPECTS[evidence.score].margin:
+        return True
+    return not any(lead.above(ASPECTS[name].margin) for name, lead in leads.items())
+
+
+def _trails_copying(evidence: CheckEvidence, figure: str) -> bool:
+    """Draws that vary widely can score well, and yet each be further off than a copy."""
+    if "nearest" not in evidence.methods:
+        return False
+    ours, copied = (evidence.methods[method][figure] for method in (DEFAULT_METHOD, "nearest"))
+    loss = (copied.mean - ours.mean) * (1 if figure in _SHARES else -1)
+    return Interval(loss, ours.error + copied.error).above(ASPECTS[evidence.score].margin)
 
 
 def _standing(evidence: CheckEvidence, name: str) -> str:

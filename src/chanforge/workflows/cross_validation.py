@@ -130,5 +130,10 @@ class CrossValidation:
         rows = np.concatenate(parts)
         # Each fit may have found its own station, so only the channels are joined.
         channels = np.concatenate([part.channels for part in drawn])
-        generated = replace(self.truth[rows], channels=channels, synthetic=True, source="generated")
+        generated = replace(
+            self.truth[rows],
+            channels=channels,
+            synthetic=np.ones(len(rows), bool),
+            source="generated",
+        )
         return Trial(rows, self.folds.group[rows], list(scores), generated)

@@ -65,7 +65,13 @@ def reproduce(
         if any(each is not None for each in (data, test, test_outside)):
             raise InputError(f"{experiment} simulates its own cases. Leave out the data files.")
         studies = double_ris.plan(
-            Path(out) / "cache", size, measured_users, tested_users, steps, seed, device
+            Path(out) / "cache",
+            size,
+            measured_users,
+            tested_users,
+            steps,
+            checked_seed(seed),
+            device,
         )
         run = partial(double_ris.run, experiment, studies)
         return _written(out, double_ris.describe(experiment, size, studies), run)

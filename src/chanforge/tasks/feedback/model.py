@@ -75,7 +75,7 @@ class FeedbackCodec(TaskModel):
 
         words = tuple(tables(f"words_{layer}_") for layer in range(self.settings.rank))
         span = int(self.network["span"])
-        return Codebook(*tables("cells"), tables("refinements_"), words, self.subbands, span)
+        return Codebook(tables("cells")[0], tables("refinements_"), words, self.subbands, span)
 
     def _keep(self, codebook: Codebook) -> None:
         tables = {"cells": codebook.cells}
