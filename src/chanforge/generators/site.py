@@ -117,9 +117,7 @@ class SiteGenerator(PathGenerator):
     def paths(
         self, positions: Float[np.ndarray, "users 3"], noise: RowNoise, portable: bool = False
     ) -> Paths:
-        if isinstance(self.model, FieldModel):
-            return self.model.paths(positions, noise, portable=portable)
-        return self.model.paths(positions, noise)
+        return self.model.paths(positions, noise, portable=portable)
 
     def paths_along(
         self,

@@ -27,6 +27,7 @@ from chanforge.site.kriging import Kriging
 from chanforge.site.neighbours import Kernel, Neighbours
 from chanforge.site.path_model import PathModel
 from chanforge.site.redrawing import Redrawing
+from chanforge.site.scattering import Scattering
 from chanforge.site.sources import Sources
 from chanforge.storage.model_file import State
 
@@ -46,11 +47,15 @@ _PARTS: dict[str, tuple[type, str]] = {
     "mounting": (Mounting, "steps found"),
     "neighbours": (Neighbours, "positions station rise"),
     "optics": (Optics, "geometry timing widths step_hz"),
-    "path-model": (PathModel, "rig drafts donor_kernel gain users_turn spherical redrawing"),
+    "path-model": (
+        PathModel,
+        "rig drafts donor_kernel gain users_turn spherical redrawing scattering",
+    ),
     "paths": (Paths, "gains delays_s departures arrivals diffuse"),
     "pattern": (Pattern, "gains_db"),
     "redrawing": (Redrawing, "units doubts weights"),
     "rig": (Rig, "station user carrier_hz offsets_hz uplink leakage"),
+    "scattering": (Scattering, "clear covariance"),
     "sources": (
         Sources,
         "kinds outward inward outward_map inward_map delays levels polarisations facings",

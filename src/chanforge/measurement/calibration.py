@@ -25,6 +25,9 @@ def port_phases(
     own. That starts an alternation between errors and paths, with as many paths as `rounds` lists.
     """
     phases = _from_neighbours(link, channels)
+    # A slope would shift every path, and beams would then squint by the wrong amount.
+    slope = link.station.peak(phases[None, None, None, :, link.band.ports // 2])[0]
+    phases = phases * phasors(-slope @ link.station.slopes)[:, None]
     for count in rounds:
         corrected = channels * phases.conj()
         fitted = corrected - left_over(

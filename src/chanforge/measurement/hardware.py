@@ -15,6 +15,7 @@ from chanforge.measurement import calibration, layout
 from chanforge.measurement.aperture import Aperture, Link, squared_norms, unit_norm
 from chanforge.measurement.evidence import Account
 from chanforge.measurement.places import one_from_each_place
+from chanforge.measurement.port_order import reordered
 from chanforge.measurement.pursuit import Channels
 from chanforge.radio.arrays import SPEED_OF_LIGHT
 from chanforge.radio.band import tone_spacing
@@ -57,7 +58,7 @@ class Hardware:
         if not hardware.link.station.is_compact:
             return hardware
         # The layout shows only once the ports are calibrated, and their errors only in the layout.
-        hardware = hardware._without_leakage()._curved()._calibrated()
+        hardware = hardware._without_leakage()._reordered()._curved()._calibrated()
         laid_out = hardware.laid_out()
         return (
             hardware
@@ -204,16 +205,33 @@ class Hardware:
         tables = (measured.bs_ports, measured.ue_ports)
         for end, side, table in zip(("station", "user"), sides, tables, strict=True):
             shape = getattr(measured, f"{side}_shape")
-            if table is None and (array := layout.better_array(account, end, shape)):
+            is_open = table is None and not (end == "station" and self.layouts)
+            if is_open and (array := layout.better_array(account, end, shape)):
                 account = array[0]
                 layouts.append(f"The {side} array behaves as {array[1]}.")
         if account is self._account:
             return self
         return self._found(
             *findings,
-            layouts=tuple(layouts),
+            layouts=(*self.layouts, *layouts),
             link=layout.with_sizes(account.link, self.channels[self.sample]),
         )
+
+    def _reordered(self) -> "Hardware":
+        if self.measured.bs_ports is not None:
+            return self
+        rows = self.sample
+        station = reordered(self.link.station, self.channels[rows], self.positions[rows])
+        if station is None:
+            return self
+        link = replace(self.link, station=station)
+        if not Account(link, self._account.channels).beats(self._account):
+            return self
+        finding = (
+            "The base station's ports are not in the order of their places, which have been found "
+            "from the data. A table of the ports (--bs-ports) would be surer."
+        )
+        return self._found(link=link, layouts=(finding,))
 
     def _curved(self) -> "Hardware":
         better = layout.better_wavefront(self._account)

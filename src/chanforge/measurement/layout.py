@@ -75,14 +75,15 @@ def better_wavefront(account: Account) -> Account | None:
     station = account.link.station
     rival = _with(account, "station", replace(station, curved=True))
     is_open = station.ports > 4 and station.axes and not station.curved
-    return rival if is_open and rival.beats(account) else None
+    # Every wavefront is curved, so this needs no proof. Left out, it passes for faults of the ports.
+    return rival if is_open and rival.misfits.mean() < account.misfits.mean() else None
 
 
 def better_array(account: Account, end: str, shape: tuple[int, ...]) -> tuple[Account, str] | None:
     """The array at `end` as a panel, or with two polarisations, and how to say so."""
     best, said = account, ""
     if len(shape) == 1:
-        panels = [(rows, shape[0] // rows) for rows in range(2, shape[0]) if shape[0] % rows == 0]
+        panels = panel_shapes(shape[0])
         looks = account.channels.movedim(AXES[end], 3).flatten(1, 2)
         looks = looks[:, :: 1 + looks.shape[1] // 16]
 
@@ -97,6 +98,10 @@ def better_array(account: Account, end: str, shape: tuple[int, ...]) -> tuple[Ac
         if (rival := _with(account, end, aperture)).beats(best):
             best, said = rival, how
     return (best, said) if said else None
+
+
+def panel_shapes(ports: int) -> list[tuple[int, int]]:
+    return [(rows, ports // rows) for rows in range(2, ports) if ports % rows == 0]
 
 
 def _polarised(shape: tuple[int, ...]) -> Iterator[tuple[Aperture, str]]:

@@ -10,12 +10,13 @@ from scipy.spatial import KDTree
 from torch import Tensor
 
 from chanforge.measurement import layout
-from chanforge.measurement.aperture import Link, wrap
+from chanforge.measurement.aperture import Link, unit_norm, wrap
+from chanforge.measurement.calibration import band_ramps
 from chanforge.measurement.geometry import Geometry, Sighting
 from chanforge.measurement.hardware import UNKNOWN_SPACING_HZ, Hardware
 from chanforge.measurement.mounting import unit
 from chanforge.measurement.noise import above_noise, noise_shares
-from chanforge.measurement.pursuit import Channels, Components, find_components, rest_powers
+from chanforge.measurement.pursuit import Channels, Components, find_components, left_over, rest_powers
 from chanforge.measurement.timing import Timing
 from chanforge.radio.arrays import SPEED_OF_LIGHT, phasors
 from chanforge.radio.paths import Paths
@@ -81,6 +82,8 @@ class Survey:
             rest stand for diffuse power.
         shares: of each user's power, by path.
         noise: the share of each measured user's power that was noise.
+        channels, components: as calibrated, and what `link` found in them.
+        starts: the delay from which each user's paths count, in cycles of the band's step.
     """
 
     rig: Rig
@@ -91,6 +94,10 @@ class Survey:
     heard: Bool[np.ndarray, " measured"]
     noise: Float[np.ndarray, " measured"]
     findings: list[str]
+    link: Link
+    channels: Channels
+    components: Components
+    starts: Float[Tensor, " users"]
 
     @classmethod
     def of(cls, hardware: Hardware, sighting: Sighting, snr_db: float | None) -> "Survey":
@@ -120,17 +127,31 @@ class Survey:
         timing = Timing.of(link, components[clear, :distinct], distances[clear], per_metre)
         if not timing.steady:
             findings.append(
-                "Each snapshot has its own timing offset. Generated ones will have none."
+                "First paths come at about the time of flight. Generated ones will do so exactly."
+                if timing.flight
+                else "Each snapshot has its own timing offset. Generated ones will have none."
             )
 
         widths = [aperture.beam_widths[: aperture.axes] for aperture in link.apertures]
         step_hz = hardware.spacing_hz or UNKNOWN_SPACING_HZ
         optics = Optics(geometry, timing, np.concatenate(widths), step_hz)
-        components = components[heard]
-        components = components.scaled(components.powers.sum(1, keepdim=True).rsqrt())
+        found = components[heard]
+        components = found.scaled(found.powers.sum(1, keepdim=True).rsqrt())
         rig = _rig(hardware, geometry, phases)
         paths = _as_paths(link, optics, rig, components, hardware.positions[heard])
-        return cls(rig, optics, paths, components.powers, distinct, heard, noise, findings)
+        starts = timing.starts(link, components, distances[heard])
+        measurements = (link, channels[heard], found, starts)
+        return cls(
+            rig, optics, paths, components.powers, distinct, heard, noise, findings, *measurements
+        )
+
+    def rests(self, taken: Bool[Tensor, "first paths"]) -> Channels:
+        """The first users' channels less the `taken` paths, as `Paths.diffuse` but for its delay."""
+        link, rows = self.link, slice(len(taken))
+        rests = left_over(link, self.channels[rows], self.components[rows].scaled(taken))
+        sizes = np.einsum("i,j,k->ijk", *(aperture.sizes for aperture in link.apertures))
+        ramps = band_ramps(link.band, self.starts[rows])[:, None, None]
+        return unit_norm(rests * ramps / torch.from_numpy(np.where(sizes, sizes, 1)).float())
 
 
 def sight(hardware: Hardware, rng: np.random.Generator) -> Sighting:
@@ -156,7 +177,7 @@ def sight(hardware: Hardware, rng: np.random.Generator) -> Sighting:
 
 
 def _mean_bend(hardware: Hardware, geometry: Geometry) -> Float[np.ndarray, " station"]:
-    """The cycles by which the users' mean wavefront bends, which calibration takes for the ports'."""
+    """The bend of the users' mean wavefront in cycles, which calibration takes for the ports'."""
     ports = hardware.link.station.coordinates @ geometry.at_station.steps
     away = geometry.from_station(hardware.positions[hardware.sample]).T.double().numpy()
     radii = np.linalg.norm(away, axis=1)

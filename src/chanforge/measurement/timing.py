@@ -68,7 +68,25 @@ class Timing:
                 (together[middle].mean(), cls(slope or per_metre, float(start), slope > 0))
             )
         share, clock = max(clocks, key=lambda pair: pair[0])
-        return clock if share > 0.3 + 2 / len(arrivals) else cls(per_metre, steady=False)
+        if share > 0.3 + 2 / len(arrivals):
+            return clock
+        # Errors of position or small offsets blur the time of flight, and it still shows.
+        still, flown = (np.exp(2j * np.pi * (arrivals - s * distances)).mean() for s in (0, per_metre))
+        if abs(flown) > abs(still) + 2 / len(arrivals) ** 0.5:
+            return cls(per_metre, float(np.angle(flown) / (2 * np.pi)), True, False)
+        return cls(per_metre, steady=False)
+
+    def expected(self, distances: Float[np.ndarray, " users"]) -> Float[np.ndarray, " users"]:
+        """The delay from which generated paths count."""
+        return self.start + self.flight * self.per_metre * distances
+
+    def starts(
+        self, link: Link, components: Components, distances: Float[np.ndarray, " users"]
+    ) -> Float[Tensor, " users"]:
+        """The delay from which measured paths count."""
+        if self.steady:
+            return torch.tensor(wrap(self.expected(distances))).float()
+        return first_arrivals(link, components)
 
     def excess_delays(
         self, link: Link, components: Components, distances: Float[np.ndarray, " users"]
@@ -76,9 +94,7 @@ class Timing:
         """Each path's delay after the first one's, or with `flight` after the direct path's."""
         if not link.band.axes:
             return torch.zeros_like(components.powers)
-        first = torch.tensor(wrap(self.start + self.flight * self.per_metre * distances)).float()
-        first = first if self.steady else first_arrivals(link, components)
-        slack = float(link.band.beam_widths[0]) / 2
+        first, slack = self.starts(link, components, distances), link.band.beam_widths[0].item() / 2
         return (slack - components.frequencies[..., -1] - first[:, None]) % 1 - slack
 
 

@@ -52,6 +52,12 @@ class Covariance:
         chance = max(0.0, float(fourth - true_square)) / len(samples)
         return cls(samples, roots[0], roots[1], roots[2], bias / (bias + chance + 1e-12))
 
+    @property
+    def dimensions(self) -> float:
+        """As many independent entries as would fade alike."""
+        roots = (self.user_root, self.station_root, self.band_root)
+        return math.prod(float(power(r).sum() ** 2 / power(r.mH @ r).sum()) for r in roots)
+
     def draw(self, count: int, noise: RowNoise) -> Channels:
         roots = [self.user_root, self.station_root, self.band_root]
         white = noise.complex_normal(count, *(root.shape[1] for root in roots))

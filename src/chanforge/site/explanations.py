@@ -1,10 +1,11 @@
 """The explanations that a site may have, and the choice between them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from jaxtyping import Bool
+from jaxtyping import Bool, Float
 
 from chanforge.dataset.diagnosis import FEWEST_USERS
 from chanforge.errors import InputError
@@ -17,11 +18,16 @@ from chanforge.radio.render import render
 from chanforge.site.field_fit import AS_GIVEN, FieldFit
 from chanforge.site.field_model import FieldModel
 from chanforge.site.path_model import PathModel
+from chanforge.site.scattering import Scattering
 from chanforge.site.score import energy_scores
 from chanforge.training.randomness import RowNoise
 
 _JUDGES, _JUDGED_ENTRIES = 192, 2**18
 _MOST_SKIPPED = 24
+_SCATTERING = (
+    "Beside their clear paths the channels hold rich scattering, which is kept. If that is noise, "
+    "give its level with --snr."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,11 +53,14 @@ def explain(
             carrier_known = hardware.measured.carrier_hz is not None
             model = PathModel.fit(survey, hardware.positions[heard], gains_db, carrier_known, rng)
             options.append(Explanation(model, heard, survey.findings))
+            if not noise.any():
+                scattered = replace(model, scattering=Scattering.fit(survey))
+                options.append(Explanation(scattered, heard, [*survey.findings, _SCATTERING]))
         elif snr_db is not None:
             raise InputError(
-                f"{hardware.measured.source}: only {survey.heard.sum()} users have a path above the "
-                f"noise, and a model needs at least {FEWEST_USERS}. Add stronger measurements, or "
-                "correct --snr."
+                f"{hardware.measured.source}: only {survey.heard.sum()} users have a path above "
+                f"the noise, and a model needs at least {FEWEST_USERS}. Add stronger measurements, "
+                "or correct --snr."
             )
     fields = FieldFit.of(hardware, heard, rng)
     direct = fields.images(rng)
@@ -63,11 +72,7 @@ def explain(
 
     count = int(np.clip(_JUDGED_ENTRIES // hardware.channels[0].numel(), 64, _JUDGES))
     judges = np.resize(rng.permutation(fields.rows), count)
-    best = options[0]
-    if len(options) > 1:
-        best = min(
-            options, key=lambda option: held_out_score(option.model, hardware, judges, noise)
-        )
+    best = _best(options, lambda option: held_out_scores(option.model, hardware, judges, noise))
     if direct is None or best is not options[-1]:
         return best
     # Only now are the walls worth a search.
@@ -76,10 +81,23 @@ def explain(
     return replace(best, model=room, findings=_room_findings(hardware, room, direct[1]))
 
 
+def _best(options: list[Explanation], scores: Callable[[Explanation], np.ndarray]) -> Explanation:
+    """A `Scattering` refines the option before it, and must beat that by more than chance."""
+    if len(options) == 1:
+        return options[0]
+    losses = [scores(option) for option in options]
+    means = np.mean(losses, 1)
+    for index, option in enumerate(options):
+        if isinstance(option.model, PathModel) and option.model.scattering is not None:
+            leads = losses[index - 1] - losses[index]
+            means[index] += 2 * leads.std() / len(leads) ** 0.5
+    return options[means.argmin()]
+
+
 @torch.no_grad()
-def held_out_score(
+def held_out_scores(
     model: PathModel | FieldModel, hardware: Hardware, judges: np.ndarray, noise: np.ndarray
-) -> float:
+) -> Float[np.ndarray, " judges"]:
     """Each judge's own place is hidden, and for a quarter of them their surroundings too.
 
     On a dense track anything interpolates, and only the second tells what carries further.
@@ -108,7 +126,7 @@ def held_out_score(
             return drawn * (1 - shares).sqrt() + added * shares.sqrt()
 
         scores.append(energy_scores(real, draw))
-    return float(np.concatenate(scores).mean())
+    return np.concatenate(scores)
 
 
 def _port_by_port_findings(hardware: Hardware) -> list[str]:

@@ -63,7 +63,7 @@ class MirrorSearch:
         table, options = self._table(rest), []
         for planes, tried in self._shortlists:
             plane = planes[self._evidence(_reflections(planes), table).argmax()]
-            for scale in (1, 0.5, 0.25):
+            for scale in (1.0, 0.5, 0.25):
                 trials = self._around(plane, scale)
                 evidence, index = self._evidence(_reflections(trials), table).max(0)
                 plane = trials[index]

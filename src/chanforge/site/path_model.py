@@ -20,6 +20,7 @@ from chanforge.site.gain import GainModel, gains_db_of
 from chanforge.site.keyed_noise import KeyedNoise
 from chanforge.site.neighbours import Kernel, Nearby, Neighbours
 from chanforge.site.redrawing import Redrawing
+from chanforge.site.scattering import Scattering
 from chanforge.site.sources import Kind
 from chanforge.site.tracking import FAINTEST_LEVEL, find_sources
 from chanforge.training.randomness import RowNoise
@@ -40,6 +41,7 @@ class PathModel:
     users_turn: bool
     spherical: bool
     redrawing: Redrawing | None = None
+    scattering: Scattering | None = None
 
     @classmethod
     def fit(
@@ -85,7 +87,11 @@ class PathModel:
         return replace(self, drafts=self.drafts.to(device))
 
     def paths(
-        self, positions: Float[np.ndarray, "users 3"], noise: RowNoise, skipped: int = 0
+        self,
+        positions: Float[np.ndarray, "users 3"],
+        noise: RowNoise,
+        skipped: int = 0,
+        portable: bool = False,
     ) -> Paths:
         drafts, count = self.drafts, len(positions)
         nearby = drafts.neighbours.near(positions, noise.uniform(count), skipped)
@@ -104,8 +110,12 @@ class PathModel:
             draft = self._changed(draft, changes)
         # A step of a few wavelengths gives every path a new phase.
         cycles = self._on_device(noise.uniform(*draft.levels.shape))
-        amplitudes = self._sizes(draft, gains_db) * phasors(cycles)
-        return self._as_paths(draft, donors, amplitudes, distances, facings)
+        sizes = self._sizes(draft, gains_db)
+        paths = self._as_paths(draft, donors, sizes * phasors(cycles), distances, facings)
+        if portable or self.scattering is None:
+            return paths
+        starts_s = drafts.optics.timing.expected(distances) / drafts.optics.step_hz
+        return self.scattering.applied(paths, donors, sizes**2, starts_s, self.rig, noise)
 
     def paths_along(
         self,
@@ -248,7 +258,7 @@ class PathModel:
             if antennas.pattern is not None:
                 own = directions.movedim(0, 2) @ self._on_device(antennas.axes)
                 amplitudes = amplitudes / antennas.pattern.amplitudes(own)
-        first = optics.timing.start + optics.timing.flight * optics.timing.per_metre * distances
+        first = optics.timing.expected(distances)
         arrivals = draft.arrivals if facings is None else turn(draft.arrivals, facings[:, None])
         radii = (moved.departure_radii, moved.arrival_radii) if self.spherical else (None, None)
         return Paths(

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from chanforge.site.denoiser import Given, PathDenoiser
 from chanforge.site.drafts import Draft, Drafts
+from chanforge.site.sources import Kind
 from chanforge.site.tracking import FAINTEST_LEVEL
 from chanforge.training.randomness import RowNoise, seeded_weights
 from chanforge.training.weights import export_weights, import_weights
@@ -18,6 +19,7 @@ from chanforge.training.weights import export_weights, import_weights
 _POSITION_VIEWS = 8
 # The starting noise level for 100 measurements, one spacing from the donor, in units of the miss.
 _STRENGTH = 0.8
+_LEAST_DOUBT = 0.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +41,14 @@ class Redrawing:
     ) -> "Redrawing":
         units, misses = drafts.errors(left_out_donors)
         # A miss read from three neighbours is rough, so it is only partly believed.
-        untrained = cls(units, (misses**0.85).clamp(0.2, 6), {})
+        doubts = (misses**0.85).clamp(_LEAST_DOUBT, 6)
+        # A source moves exactly, even where it is hidden from the neighbours. Its place is as sure
+        # as its path is strong.
+        kinds, levels = (
+            part[:, : drafts.distinct] for part in (drafts.sources.kinds, drafts.sources.levels)
+        )
+        limits = _LEAST_DOUBT * 10 ** (levels.amax(1, keepdim=True) - levels)
+        untrained = cls(units, doubts.minimum(limits.where(kinds >= Kind.POINT, math.inf)), {})
 
         # Blurred positions keep the network from recognising a measurement by its place.
         positions = drafts.neighbours.positions

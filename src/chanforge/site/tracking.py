@@ -19,13 +19,18 @@ from chanforge.measurement.survey import Optics, Survey
 from chanforge.site.neighbours import Neighbours
 from chanforge.site.sources import Kind, Sources
 
-_WITNESSES, _MATCHES = 8, 3
+_WITNESSES, _MATCHES = 15, 3
 # A path's length over the least that its delay allows.
 _DETOURS = torch.tensor([1.0, 1.1, 1.25, 1.45, 1.75, 2.2, 3.0])
 _BEARINGS = 16
 # A path counts as seen again within this share of a beam width, at most this many cycles, plus
 # this share of how far it may have moved.
-_MATCH_WIDTHS, _MATCH_CYCLES, _MATCH_MOTION = 0.1, 0.008, 0.06
+_MATCH_WIDTHS, _MATCH_CYCLES, _MATCH_MOTION = 0.03, 0.0025, 0.03
+# The direct path may miss by this many times as much, as positions have errors.
+_DIRECT_SLACK = 10
+# The odds that a witness's path is the same one, before its coordinates are looked at.
+_SEEN_AGAIN = 0.01
+_DOUBT_OF_SOURCE = 20
 _BATCH_TRIALS = 2**20
 FAINTEST_LEVEL = -8.0
 
@@ -66,7 +71,8 @@ def find_sources(survey: Survey, neighbours: Neighbours, rng: np.random.Generato
     is_direct = _direct_paths(optics, neighbours.positions, points, shares)
 
     away = optics.geometry.from_station(neighbours.positions)[..., None].expand_as(departures)
-    is_timed = (is_direct.any(1, keepdim=True) | optics.timing.flight).expand_as(delays)
+    is_clocked = optics.timing.flight and optics.timing.steady
+    is_timed = (is_direct.any(1, keepdim=True) | is_clocked).expand_as(delays)
     seen = _Seen(*(part.flatten(-2) for part in (away, departures, arrivals, delays, is_timed)))
     tested = (shares > 0) & ~is_direct & (torch.arange(shares.shape[1]) < survey.distinct)
 
@@ -120,7 +126,7 @@ def _direct_paths(
     if not optics.geometry.at_station.found:
         return torch.zeros_like(shares, dtype=torch.bool)
     misses = wrap(points - optics.direct(positions)[..., None]) / _tolerances(optics)[:, None, None]
-    along = shares * (misses[optics.spans[1].start :].abs() < 3).all(0)
+    along = shares * (misses[optics.spans[1].start :].abs() < _DIRECT_SLACK).all(0)
     return (along > 0) & (along == along.amax(1, keepdim=True))
 
 
@@ -168,6 +174,8 @@ def _best_guesses(
     for _ in range(30):
         posterior = (evidence + shares.log()).softmax(1)
         shares = (posterior * weights).sum(0) + 1e-3
+    # Among many guesses one always fits, and a cluster that is taken for a source goes astray.
+    posterior[:, 0] *= _DOUBT_OF_SOURCE
     best = torch.cat(picks, 1)[:, torch.arange(len(rows)), posterior.argmax(1)]
     kinds, families, bearings, *rest = best
     return _Guesses(
@@ -236,13 +244,13 @@ def _guesses(optics: Optics, seen: _Seen) -> _Guesses:
 def _log_likelihoods(
     optics: Optics, seen: _Seen, guesses: _Guesses, steps: Tensor, gaps: Tensor, unlike: Tensor
 ) -> Float[Tensor, "paths guesses"]:
-    """`gaps` (coordinates, paths, witnesses, their paths) against where each guess puts the path."""
+    """`gaps` (coordinates, paths, witnesses, their paths) against each guess's shifts."""
     shifts = _shifts(optics, seen, guesses, steps)
     reach = shifts.abs().amax(2, keepdim=True)
     tolerances = _tolerances(optics)[:, None, None, None]
     # Only the likeliest few of a witness's paths are tried against every guess.
     used = slice(None) if optics.geometry.at_user.found else slice(optics.spans[1].start, None)
-    spans = (gaps / (reach.mT + 3 * tolerances)).square().clamp(max=4)[used].sum(0)
+    spans = (gaps / (reach.mT + _DIRECT_SLACK * tolerances)).square().clamp(max=4)[used].sum(0)
     matches = (spans + unlike**2).topk(min(_MATCHES, unlike.shape[2]), largest=False).indices
     gaps, unlike = gaps.take_along_dim(matches[None], 3), unlike.take_along_dim(matches, 2)
 
@@ -254,7 +262,8 @@ def _log_likelihoods(
         likelihoods = likelihoods * (0.2 + 0.8 * ratios[span].prod(0))
     likelihoods = likelihoods.sum(3)
     # Where paths crowd, any guess finds a match: the mean over guesses is what chance gives.
-    return (likelihoods / (1 + likelihoods.mean(1, keepdim=True))).log1p().sum(2)
+    by_chance = 1 / _SEEN_AGAIN + likelihoods.mean(1, keepdim=True)
+    return (likelihoods / by_chance).log1p().sum(2)
 
 
 def _shifts(
