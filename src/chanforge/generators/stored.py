@@ -55,7 +55,7 @@ _PARTS: dict[str, tuple[type, str]] = {
     "pattern": (Pattern, "gains_db"),
     "redrawing": (Redrawing, "units doubts weights"),
     "rig": (Rig, "station user carrier_hz offsets_hz uplink leakage"),
-    "scattering": (Scattering, "clear covariance"),
+    "scattering": (Scattering, "clear shares covariance"),
     "sources": (
         Sources,
         "kinds outward inward outward_map inward_map delays levels polarisations facings",

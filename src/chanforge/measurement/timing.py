@@ -71,10 +71,10 @@ class Timing:
         if share > 0.3 + 2 / len(arrivals):
             return clock
         # Errors of position or small offsets blur the time of flight, and it still shows.
-        still, flown = (np.exp(2j * np.pi * (arrivals - s * distances)).mean() for s in (0, per_metre))
-        if abs(flown) > abs(still) + 2 / len(arrivals) ** 0.5:
-            return cls(per_metre, float(np.angle(flown) / (2 * np.pi)), True, False)
-        return cls(per_metre, steady=False)
+        options = (arrivals, arrivals - per_metre * distances)
+        still, flown = (abs(np.exp(2j * np.pi * option).mean()) for option in options)
+        flight = bool(flown > still + 2 / len(arrivals) ** 0.5)
+        return cls(per_metre, usual_delay(options[flight]), flight, steady=False)
 
     def expected(self, distances: Float[np.ndarray, " users"]) -> Float[np.ndarray, " users"]:
         """The delay from which generated paths count."""
@@ -96,6 +96,15 @@ class Timing:
             return torch.zeros_like(components.powers)
         first, slack = self.starts(link, components, distances), link.band.beam_widths[0].item() / 2
         return (slack - components.frequencies[..., -1] - first[:, None]) % 1 - slack
+
+
+def usual_delay(delays: Float[np.ndarray, " users"]) -> float:
+    """The receiver's latency: the mean of `delays`, or zero where chance could have moved it."""
+    turns = np.exp(2j * np.pi * delays)
+    mean = turns.mean()
+    is_late = abs(mean.imag) > 3 * turns.imag.std() / len(turns) ** 0.5
+    is_half = mean.real < -3 * turns.real.std() / len(turns) ** 0.5
+    return float(np.angle(mean) / (2 * np.pi)) if is_late or is_half else 0.0
 
 
 def first_arrivals(link: Link, components: Components) -> Float[Tensor, " users"]:

@@ -15,6 +15,7 @@ from chanforge.measurement.mounting import Mounting
 from chanforge.measurement.places import walk
 from chanforge.measurement.pose import posed_ports
 from chanforge.measurement.pursuit import Channels
+from chanforge.measurement.timing import usual_delay
 from chanforge.measurement.triangulation import triangulated_ports
 from chanforge.networks.magnitudes import power
 from chanforge.radio.ports import PortTable
@@ -58,7 +59,7 @@ class FieldFit:
         return self.hardware.positions[self.rows]
 
     def port_by_port(self) -> FieldModel:
-        """With the snapshots' phases and timing as they are, or matched if neighbours then agree."""
+        """With phases and timing as they are, or matched if neighbours then agree."""
         channels, band = self.hardware.channels[self.rows], self.hardware.link.band
         options = [channels, _matched(channels, self.positions, band, timed=False)]
         if band.axes:
@@ -182,6 +183,7 @@ def _matched(channels: Channels, positions: np.ndarray, band: Aperture, timed: b
         usual = np.isclose(np.diff(band.coordinates[order, 0]), 1)
         products = channels[..., order[1:][usual]] * channels[..., order[:-1][usual]].conj()
         centres = products.sum((1, 2, 3)).angle() / (2 * torch.pi)
+        centres -= usual_delay(centres.double().numpy())
         channels = channels * band_ramps(band, -centres)[:, None, None]
     order, parents = walk(positions)
     turns = (

@@ -7,6 +7,8 @@ import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
+from chanforge.measurement.aperture import unit_norm
+from chanforge.measurement.pursuit import rest_powers
 from chanforge.measurement.survey import Survey
 from chanforge.radio.arrays import phasors
 from chanforge.radio.paths import Paths
@@ -23,10 +25,12 @@ class Scattering:
 
     Attributes:
         clear: the paths that stand out from it.
+        shares: of each user's power, in the field.
         covariance: of the field, with delays that count from each user's first path.
     """
 
     clear: Bool[Tensor, "users paths"]
+    shares: Float[Tensor, " users"]
     covariance: Covariance
 
     @classmethod
@@ -39,7 +43,8 @@ class Scattering:
         weaker = shares.sum(1, keepdim=True) - shares.cumsum(1)
         stands_out = shares * entries > survey.link.noise_peak * weaker
         clear |= stands_out.cumprod(1).bool() & (torch.arange(shares.shape[1]) < survey.distinct)
-        return cls(clear, Covariance.fit(survey.rests(clear[:users])))
+        left = rest_powers(survey.link, survey.channels, survey.components.scaled(clear))
+        return cls(clear, left.clamp(max=1), Covariance.fit(survey.rests(clear[:users])))
 
     def applied(
         self,
@@ -50,10 +55,13 @@ class Scattering:
         rig: Rig,
         noise: RowNoise,
     ) -> Paths:
-        """`paths` without the unclear ones, whose `powers` go to a field that starts as given."""
-        clear = self.clear[donors].to(powers.device)
-        sizes = ((powers * ~clear).sum(1, keepdim=True) * len(rig.tones_hz)).sqrt()
+        """`paths` of these `powers`, with a field that starts as given for the unclear ones."""
+        clear, shares = (p[donors].to(powers.device) for p in (self.clear, self.shares[:, None]))
+        total = powers.sum(1, keepdim=True)
+        kept = clear * ((1 - shares) * total / (powers * clear).sum(1, keepdim=True)).sqrt()
+        sizes = (shares * total * len(rig.tones_hz)).sqrt()
         ramps = phasors(torch.from_numpy(-np.outer(starts_s, rig.tones_hz))).to(powers.device)
-        field = self.covariance.draw(len(donors), noise).to(powers.device)
+        # A donor's share has faded once already.
+        field = unit_norm(self.covariance.draw(len(donors), noise)).to(powers.device)
         diffuse = field * (sizes * ramps)[:, None, None]
-        return replace(paths, gains=paths.gains * clear[..., None, None], diffuse=diffuse)
+        return replace(paths, gains=paths.gains * kept[..., None, None], diffuse=diffuse)
