@@ -18,6 +18,7 @@ from torch import Tensor
 from chanforge.radio.arrays import phasors
 
 _OVERSAMPLING = 3
+_PORTS_PER_LOOK = 4
 _MOST_BEAMS, _BATCH_BEAMS = 2**15, 2**21
 # The phase error, in radians rms, that a search for paths leaves to squint: -30 dB.
 _SQUINT_ERROR = 0.03
@@ -93,9 +94,11 @@ class Aperture:
     ) -> Float[Tensor, "users *beams"]:
         """Power, over looks and polarisations, at frequencies that count as in an FFT."""
         cells, counts, _ = self._lattice
+        weighted = looks * self.weights.sum(0)
+        if self.ports <= _PORTS_PER_LOOK * min(looks.shape[1], 32):
+            return self._spectrum_by_lags(weighted)
         extent = tuple(cells.max(0) + 1)
         index = torch.from_numpy(np.ravel_multi_index(tuple(cells.T), extent))
-        weighted = looks * self.weights.sum(0)
         if not torch.equal(index, torch.arange(math.prod(extent))):
             empty = looks.new_zeros(*looks.shape[:2], math.prod(extent))
             weighted = empty.index_add_(2, index, weighted)
@@ -105,6 +108,16 @@ class Aperture:
         )
         parts = torch.cat([torch.view_as_real(b.flatten(1, 2)).square().sum(1) for b in beams])
         return parts[..., 0] + parts[..., 1]
+
+    def _spectrum_by_lags(self, looks: Tensor) -> Float[Tensor, "users *beams"]:
+        """The transform of the ports' correlation: one for all looks, in place of one each."""
+        cells, counts, _ = self._lattice
+        lags = (cells[:, None] - cells).reshape(-1, cells.shape[1])
+        alike = torch.from_numpy(lags[:, 0] == 0)
+        index = torch.from_numpy(np.ravel_multi_index(tuple(lags[:, 1:].T), counts, "wrap"))
+        products = (looks.mT @ looks.conj()).flatten(1) * alike
+        sums = products.new_zeros(len(looks), math.prod(counts)).index_add_(1, index, products)
+        return torch.fft.fftn(sums.unflatten(1, counts), counts).real
 
     def peak(
         self, looks: Complex[Tensor, "users parts looks ports"], scales: Any = (1.0,)

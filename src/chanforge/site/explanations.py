@@ -66,7 +66,8 @@ def explain(
     direct = fields.images(rng)
     # With the ports' true places, a field only adds the direct wave to what ports alone give.
     if direct is None or direct[1] != AS_GIVEN:
-        options.append(Explanation(fields.port_by_port(), heard, _port_by_port_findings(hardware)))
+        findings = _port_by_port_findings(hardware)
+        options += [Explanation(field, heard, findings) for field in fields.port_by_port()]
     if direct is not None:
         options.append(Explanation(fields.with_images(direct[0]), heard, []))
 

@@ -1,6 +1,7 @@
 """Fitting a `FieldModel`, with the ports' places or without."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -58,23 +59,29 @@ class FieldFit:
     def positions(self) -> Float[np.ndarray, "users 3"]:
         return self.hardware.positions[self.rows]
 
-    def port_by_port(self) -> FieldModel:
-        """With phases and timing as they are, or matched if neighbours then agree."""
-        channels, band = self.hardware.channels[self.rows], self.hardware.link.band
-        options = [channels, _matched(channels, self.positions, band, timed=False)]
-        if band.axes:
-            options.append(_matched(channels, self.positions, band, timed=True))
-        neighbours, wavelength = self._neighbours(), self.hardware.wavelength_m
-        fits = [Kriging.tuned(neighbours, option.flatten(1), wavelength) for option in options]
-        if band.axes and _has_timing_offsets(band, channels, options[2]):
-            options, fits = options[2:], fits[2:]
-        best = min(range(len(fits)), key=lambda index: fits[index][1])
-        link = self.hardware.link
-        ends = (
+    def port_by_port(self) -> list[FieldModel]:
+        """With the snapshots' phases as they are, and matched to each other.
+
+        Matching always makes neighbours look alike, so only held-out draws can tell if it is right.
+        """
+        link, wavelength = self.hardware.link, self.hardware.wavelength_m
+        timings = [self.hardware.channels[self.rows]]
+        if link.band.axes:
+            timings.append(_centred(timings[0], link.band))
+            timings = timings[_has_timing_offsets(link.band, *timings) :]
+
+        def tuned(rests: Channels) -> tuple[Channels, Kriging, float]:
+            return rests, *Kriging.tuned(self._neighbours, rests.flatten(1), wavelength)
+
+        matched = min((tuned(_matched(t, self.positions)) for t in timings), key=lambda fit: fit[2])
+        user, station = (
             Mounting.assumed(end.axes).antennas(end, slants, wavelength, np.eye(3)[0])
             for end, slants in zip((link.user, link.station), self.hardware.slants_deg, strict=True)
         )
-        return self._model(*ends, neighbours, options[best], fits[best][0], None)
+        return [
+            self._model(user, station, self._neighbours, rests, kriging, None)
+            for rests, kriging, _ in (tuned(timings[0]), matched)
+        ]
 
     def images(self, rng: np.random.Generator) -> tuple[ImageFit, str] | None:
         """The direct wave at the likeliest places of the ports, and how those were found."""
@@ -116,7 +123,7 @@ class FieldFit:
     def with_images(self, fit: ImageFit) -> FieldModel:
         images, rests = fit.images(), fit.rest[:, None]
         # The rests belong where their users really stood.
-        neighbours = replace(self._neighbours(), positions=fit.snapshots.positions)
+        neighbours = replace(self._neighbours, positions=fit.snapshots.positions)
         kriging = Kriging.tuned(neighbours, rests.flatten(1), self.hardware.wavelength_m)[0]
         user_slants, slants = self.hardware.slants_deg
         centred = images.ports - images.ports.mean(0)
@@ -137,6 +144,7 @@ class FieldFit:
         sizes = torch.from_numpy(self.hardware.link.band.sizes).float()
         return torch.where(sizes > 0, sizes, 1)
 
+    @cached_property
     def _neighbours(self) -> Neighbours:
         gains_db = 10 * np.log10(self.hardware.powers[self.rows])
         return Neighbours.tuned(self.positions, self.hardware.measured.bs_position, gains_db)
@@ -176,15 +184,18 @@ class FieldFit:
         )
 
 
-def _matched(channels: Channels, positions: np.ndarray, band: Aperture, timed: bool) -> Channels:
-    """Each snapshot in phase with a close one before it, and if `timed`, centred in delay."""
-    if timed:
-        order = band.coordinates[:, 0].argsort()
-        usual = np.isclose(np.diff(band.coordinates[order, 0]), 1)
-        products = channels[..., order[1:][usual]] * channels[..., order[:-1][usual]].conj()
-        centres = products.sum((1, 2, 3)).angle() / (2 * torch.pi)
-        centres -= usual_delay(centres.double().numpy())
-        channels = channels * band_ramps(band, -centres)[:, None, None]
+def _centred(channels: Channels, band: Aperture) -> Channels:
+    """Each snapshot with its power centred on the usual delay."""
+    order = band.coordinates[:, 0].argsort()
+    usual = np.isclose(np.diff(band.coordinates[order, 0]), 1)
+    products = channels[..., order[1:][usual]] * channels[..., order[:-1][usual]].conj()
+    centres = products.sum((1, 2, 3)).angle() / (2 * torch.pi)
+    centres -= usual_delay(centres.double().numpy())
+    return channels * band_ramps(band, -centres)[:, None, None]
+
+
+def _matched(channels: Channels, positions: np.ndarray) -> Channels:
+    """Each snapshot in phase with a close one before it."""
     order, parents = walk(positions)
     turns = (
         torch.linalg.vecdot(channels.flatten(1), channels[parents.clip(0)].flatten(1))
