@@ -105,12 +105,20 @@ class Deployment:
             paths = _moving(paths, users, rig)
         return _scaled(paths, measured_hz / rig.carrier_hz) if retuned else paths
 
-    def pieces(self, users: Whereabouts, noise: RowNoise, seed: int) -> Pieces:
-        """The channels of `paths`. Those of a large rig are rendered only as they are asked for."""
-        if self.other_rig is None and users.route is None:
+    def pieces(
+        self, users: Whereabouts, noise: RowNoise, seed: int, out: np.ndarray | None = None
+    ) -> Pieces:
+        """The channels of `paths`. Those of a large rig are rendered only as they are asked for.
+
+        They may be put straight into `out`.
+        """
+        if not isinstance(self.generator, PathGenerator):
             return iter([(slice(0, len(users)), draw(self.generator, users.positions, noise))])
-        rendered = self.rendered(self.paths(users, noise, seed))
-        return ((rows, _finite(to_host(channels))) for rows, channels in rendered)
+        paths = self.paths(users, noise, seed)
+        if out is not None and paths.gains.is_cpu:
+            render(paths, self.rig, out=torch.from_numpy(out))
+            return iter([(slice(0, len(users)), _finite(out))])
+        return ((rows, _finite(to_host(channels))) for rows, channels in self.rendered(paths))
 
     def rendered(self, paths: Paths) -> Iterator[tuple[slice, torch.Tensor]]:
         """Runs of rows and their channels: one run, unless the rig is bulky."""

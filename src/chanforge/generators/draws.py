@@ -132,8 +132,9 @@ class Draws:
         channels = np.empty((len(self), *self.layout.channels.shape[1:]), np.complex64)
 
         def keep(drawn: slice) -> None:
-            for piece, made in self._pieces(drawn):
-                channels[piece] = made
+            for piece, made in self._pieces(drawn, channels[drawn]):
+                if made.base is not channels:
+                    channels[piece] = made
 
         for _ in self._each_batch(range(len(self)), keep):
             pass
@@ -179,14 +180,15 @@ class Draws:
         covered = self._covered(drawn)
         return paths if covered is None else silenced(paths, covered)
 
-    def _pieces(self, drawn: slice) -> Pieces:
+    def _pieces(self, drawn: slice, out: np.ndarray | None = None) -> Pieces:
         """The channels of a batch, each with its rows among all."""
         users = self.users[drawn]
         if self.mean:
             key = (Purpose.MEAN, self.seed, drawn.start)
             pieces = expected_channels(self.deployment, users.positions, key)
         else:
-            pieces = self.deployment.pieces(users, self._noise(Purpose.CHANNELS, drawn), self.seed)
+            noise = self._noise(Purpose.CHANNELS, drawn)
+            pieces = self.deployment.pieces(users, noise, self.seed, out)
         covered = self._covered(drawn)
 
         def placed(rows: slice, channels: np.ndarray) -> tuple[slice, np.ndarray]:

@@ -19,7 +19,13 @@ _CACHED_ENTRIES = 2**18
 
 
 def render(
-    paths: Paths, rig: Rig, *, time_s: float = 0.0, squint: bool = True, curvature: bool = True
+    paths: Paths,
+    rig: Rig,
+    *,
+    time_s: float = 0.0,
+    squint: bool = True,
+    curvature: bool = True,
+    out: Array | None = None,
 ) -> Complex[Array, "users rx tx *subcarriers"]:
     """The complex64 channels that `rig` measures, as NumPy arrays or tensors like `paths`.
 
@@ -28,13 +34,18 @@ def render(
         squint: whether the arrays' phases change across the band. They do so in steps that keep
             the error under -40 dB.
         curvature: whether wavefronts are spheres of the paths' radii, and not planes.
+        out: where to put the channels, like `paths` in kind and device. It saves a copy.
     """
     _check_fits(paths, rig)
     xp, place = array_namespace(paths.gains), device(paths.gains)
     shape = (len(rig.user), len(rig.station), len(rig.tones_hz))
-    channels = xp.empty((len(paths), *shape), dtype=xp.complex64, device=place)
+    if out is None:
+        out = xp.empty((len(paths), *rig.channel_shape), dtype=xp.complex64, device=place)
+    channels = out[..., None] if rig.offsets_hz is None else out
+    channels = channels.swapaxes(1, 2) if rig.uplink else channels
     parts = subbands(rig, SQUINT_ERROR if squint else math.inf)
-    entries = max(1, paths.gains.shape[1]) * max(shape[0] * shape[1], shape[2])
+    ports = shape[1] * (shape[0] if shape[2] > 1 else 1)
+    entries = max(1, paths.gains.shape[1]) * max(ports, shape[2])
     step = max(1, _CACHED_ENTRIES // entries if str(place) == "cpu" else len(paths))
     for start in range(0, len(paths), step):
         rows = slice(start, start + step)
@@ -49,8 +60,7 @@ def render(
     if rig.leakage is not None:
         heard = (channels != 0).reshape(len(paths), math.prod(shape)).any(1)
         channels[heard] += _like(rig.leakage, channels)
-    channels = channels.swapaxes(1, 2) if rig.uplink else channels
-    return channels[..., 0] if rig.offsets_hz is None else channels
+    return out
 
 
 def port_coefficients(
@@ -123,6 +133,25 @@ class _Link:
         self._slant_of_run = (runs[:, 0] if (runs == runs[:, :1]).all() else of_port).tolist()
 
     def coefficients(self, frequency_hz: float) -> Array:
+        user, station = self._factors(frequency_hz)
+        pairs = user[..., None] * station[:, :, None]
+        return pairs.reshape(*user.shape[:3], station.shape[2] * station.shape[3])
+
+    def sum_into(self, out: Array, frequency_hz: float, band: Array) -> None:
+        users, paths, tones = band.shape
+        if tones == 1 and len(self._slant_of_run) == 1:
+            # With one subcarrier, the pairs of ports need not be formed for each path.
+            user, station = self._factors(frequency_hz)
+            out[..., 0] = (user[..., 0] * band).mT @ station[:, :, 0]
+            return
+        flat = self.coefficients(frequency_hz).reshape(users, paths, out.shape[1] * out.shape[2])
+        if _is_contiguous(out):
+            array_namespace(out).matmul(flat.mT, band, out=out.reshape(users, -1, tones))
+        else:
+            out[...] = (flat.mT @ band).reshape(out.shape)
+
+    def _factors(self, frequency_hz: float) -> tuple[Array, Array]:
+        """(users, paths, user ports, runs) and (users, paths, runs, ports of a run)."""
         user, station = (
             phasors(lengths * (-frequency_hz / SPEED_OF_LIGHT))
             for lengths in (self._user_lengths, self._station_lengths)
@@ -131,15 +160,8 @@ class _Link:
             station *= self._station_gains
         runs = self._slant_of_run
         coupling = self._coupling if runs == [0] else self._coupling[..., runs]
-        in_runs = station.reshape(*station.shape[:2], 1, len(runs), station.shape[2] // len(runs))
-        pairs = (coupling * user[..., None])[..., None] * in_runs
-        return pairs.reshape(*user.shape, station.shape[2])
-
-    def summed(self, frequency_hz: float, band: Array) -> Array:
-        pairs = self.coefficients(frequency_hz)
-        users, paths, user, station = pairs.shape
-        flat = pairs.reshape(users, paths, user * station)
-        return (flat.mT @ band).reshape(users, user, station, band.shape[2])
+        in_runs = station.reshape(*station.shape[:2], len(runs), station.shape[2] // len(runs))
+        return coupling * user[..., None], in_runs
 
 
 def turned(vectors: Float[Array, "*batch 3"], angles: Array) -> Float[Array, "*batch 3"]:
@@ -158,7 +180,14 @@ def _sum_paths(
         cycles += time_s * paths.doppler_hz[..., None]
     band = phasors(cycles)
     for offset, tones in parts:
-        out[..., tones] = link.summed(rig.carrier_hz + offset, band[..., tones])
+        # Indices, unlike a slice, select a copy.
+        link.sum_into(some := out[..., tones], rig.carrier_hz + offset, band[..., tones])
+        if not isinstance(tones, slice):
+            out[..., tones] = some
+
+
+def _is_contiguous(values: Array) -> bool:
+    return values.flags.c_contiguous if isinstance(values, np.ndarray) else values.is_contiguous()
 
 
 def _seen_by(antennas: Antennas, directions: Array, radii: Array | None) -> tuple[Array, Any]:
