@@ -16,7 +16,13 @@ from chanforge.measurement.geometry import Geometry, Sighting
 from chanforge.measurement.hardware import UNKNOWN_SPACING_HZ, Hardware
 from chanforge.measurement.mounting import unit
 from chanforge.measurement.noise import above_noise, noise_shares
-from chanforge.measurement.pursuit import Channels, Components, find_components, left_over, rest_powers
+from chanforge.measurement.pursuit import (
+    Channels,
+    Components,
+    find_components,
+    left_over,
+    rest_powers,
+)
 from chanforge.measurement.timing import Timing
 from chanforge.radio.arrays import SPEED_OF_LIGHT, phasors
 from chanforge.radio.paths import Paths

@@ -1,7 +1,7 @@
 """The position-conditioned diffusion model over a channel's paths.
 
-A path is a point: its angles and delay less those of the direct path, and its level. Each coordinate has
-its own unit of noise, the amount by which paths differ between neighbouring measurements.
+A path is a point: its angles and delay less those of the direct path, and its level. Each
+coordinate has its own unit of noise, by which paths differ between neighbouring measurements.
 """
 
 import math
@@ -17,12 +17,12 @@ from chanforge.diffusion.schedules import geometric_levels
 from chanforge.training.jobs import current_job
 from chanforge.training.loop import TrainingSettings, train
 
-_WIDTH = 48
+_WIDTH = 32
 _BATCH = 64
 # The noise levels of training, in those units.
 _LOWEST, _HIGHEST = 0.04, 2.5
 # The levels of sampling, as shares of the one at which it starts.
-_SAMPLING_LEVELS = geometric_levels(1.0, 0.15, 4)
+_SAMPLING_LEVELS = geometric_levels(1.0, 0.2, 3)
 
 
 class Given(NamedTuple):
@@ -72,15 +72,15 @@ class PathDenoiser(nn.Module):
         gaps = torch.cat([offsets, offsets - offsets[:, :1], offsets + given.direct[:, None]], 2)
         gaps = gaps - gaps.round()
         misses = gaps / ((sigma[:, None] * given.doubts)[..., None] * self.units[:-1].repeat(3))
-        nearness = (-misses.square() / 8).clamp(min=-20).exp()
+        nearness = (misses * misses).clamp_(max=160).mul_(-1 / 8).exp_()
         where = [misses * nearness, nearness, (2 * math.pi * gaps).sin()]
         what = [levels + 1.5, levels - levels[:, :1], given.doubts.log()[..., None]]
-        hidden = (self.read(torch.cat(where + what, 2)) + self.rank).relu()
+        hidden = self.read(torch.cat(where + what, 2)).add_(self.rank).relu_()
 
         pooled = ((given.live / given.live.sum(1, keepdim=True))[:, None] @ hidden)[:, 0]
         context = self.context(torch.cat([pooled, given.position, sigma.log()[:, None]], 1))
         scale, shift = context[:, None].chunk(2, 2)
-        return self.write(torch.addcmul(shift, self.mix(hidden), 1 + scale).relu())
+        return self.write(torch.addcmul(shift, self.mix(hidden), 1 + scale).relu_())
 
     def learn(self, points: Tensor, given: Given, steps: int, seed: int) -> None:
         """Train on measured paths, with one of several views of each user's position at a time."""

@@ -102,9 +102,9 @@ class DiffuseField:
         neighbours: Neighbours,
         rests: Channels,
         kriging: Kriging,
-        sizes: Float[Tensor, " users"],
+        factors: Tensor,
     ) -> "DiffuseField":
-        """In the covariance, each user counts by their size."""
+        """The covariance is that of the rests times `factors`."""
         powers = power(rests).sum((1, 3))
         usual = powers.mean(0)
         ratios = (powers / usual.clamp(min=1e-20)).numpy() - 1
@@ -120,7 +120,7 @@ class DiffuseField:
 
         kernel = Kernel.tuned(neighbours, lambda weights: fit(weights)[0])
         local = torch.from_numpy(1 + fit(kernel.weights(nearby))[1] * ratios)
-        covariance = Covariance.fit(rests * sizes[:, None, None, None])
+        covariance = Covariance.fit(rests * factors)
         return cls(rests, kriging, covariance, kernel, local * usual.sum())
 
     def expected(

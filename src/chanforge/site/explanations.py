@@ -91,7 +91,7 @@ def _best(options: list[Explanation], scores: Callable[[Explanation], np.ndarray
     for index, option in enumerate(options):
         if isinstance(option.model, PathModel) and option.model.scattering is not None:
             leads = losses[index - 1] - losses[index]
-            means[index] += 2 * leads.std() / len(leads) ** 0.5
+            means[index] += 3 * leads.std() / len(leads) ** 0.5
     return options[means.argmin()]
 
 

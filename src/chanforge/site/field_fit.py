@@ -171,7 +171,10 @@ class FieldFit:
         gain = GainModel.fit(neighbours, 10 * np.log10(hardware.powers[self.rows]), distances)
         # Fading is part of the covariance, but a few users in the open mustn't outweigh the rest.
         sizes = 10 ** ((gain.shadowing - np.median(gain.shadowing)).clip(-6, 6) / 20)
-        diffuse = DiffuseField.fit(neighbours, rests, kriging, torch.from_numpy(sizes).float())
+        factors = torch.from_numpy(sizes).float()[:, None, None, None]
+        if images is not None:
+            factors = factors * images.flights(neighbours.positions, rig.tones_hz).conj()
+        diffuse = DiffuseField.fit(neighbours, rests, kriging, factors)
         delays = _delay_quantiles(hardware.link.band, rests) / (
             hardware.spacing_hz or UNKNOWN_SPACING_HZ
         )

@@ -122,6 +122,8 @@ class FieldModel:
         port_gains = (
             amplitudes / (coupled[..., 0, :].abs() + 1e-20) if amplitudes.shape[1] else None
         )
+        if self.images is not None:
+            fresh *= self.images.flights(positions, self.rig.tones_hz)
         return replace(paths, port_gains=port_gains, diffuse=rest.addcmul_(fresh, scales))
 
     def _images_at(self, positions: np.ndarray, wavelength_m: float) -> Paths:

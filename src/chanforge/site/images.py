@@ -10,7 +10,7 @@ from torch import Tensor
 
 from chanforge.measurement.cables import Field, Snapshots
 from chanforge.networks.magnitudes import power
-from chanforge.radio.arrays import SPEED_OF_LIGHT
+from chanforge.radio.arrays import SPEED_OF_LIGHT, phasors
 from chanforge.site.kriging import Kriging, blend
 from chanforge.site.mirrors import MirrorSearch
 from chanforge.site.neighbours import Neighbours
@@ -59,6 +59,13 @@ class Images:
         return (self.means + torch.stack(local, 1)) * spreading(
             lengths.reshape(len(positions), len(self.maps), -1)
         )
+
+    def flights(
+        self, positions: Float[np.ndarray, "users 3"], tones_hz: Float[np.ndarray, " band"]
+    ) -> Complex[Tensor, "users 1 ports band"]:
+        """The direct wave's delay at each port, before which nothing arrives."""
+        delays = torch.from_numpy(cdist(positions, self.ports) / SPEED_OF_LIGHT).float()
+        return phasors(delays[:, None, :, None] * torch.from_numpy(-tones_hz).float())
 
     def of_station(self) -> Float[np.ndarray, "images 4"]:
         """The images of the array's centre but for itself, and their shares of the power."""

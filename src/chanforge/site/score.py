@@ -1,9 +1,9 @@
 """The one score by which held-out measurements choose between explanations of a site.
 
-It is an energy score: the distance from a draw to the measurement, less half that between two draws.
-No generator does better than the true distribution, and one that copies a neighbour or narrows its
-spread does worse. Two distances are added: how far two channels are from being parallel, and how
-they differ in sparsity, rank and coherence across the band.
+It is an energy score: the distance from a draw to the measurement, less half that between two
+draws. No generator does better than the true distribution, and one that copies a neighbour or
+narrows its spread does worse. Two distances are added: how far two channels are from being
+parallel, and how they differ in sparsity, rank and coherence across the band.
 """
 
 from collections.abc import Callable
@@ -47,9 +47,15 @@ def energy_scores(real: Channels, draw: Callable[[int], Channels]) -> Float[np.n
 
 def _traits(channels: Channels) -> Float[Tensor, "users traits"]:
     middle = unit_norm(channels[..., channels.shape[3] // 2])
-    beams = power(torch.fft.fft2(middle, norm="ortho")).flatten(1).sort(descending=True).values
-    ranks = np.unique(np.geomspace(1, max(1, beams.shape[1] // 2), 8).astype(int)) - 1
-    shares = torch.cat([beams[:, ranks], torch.linalg.svdvals(middle)[:, 1:4] ** 2], 1)
+    beams = power(torch.fft.fft2(middle, norm="ortho"))
+    pairs, at_station = (
+        some.sort(descending=True).values for some in (beams.flatten(1), beams.sum(1))
+    )
+    ranks = np.unique(np.geomspace(1, max(1, pairs.shape[1] // 2), 8).astype(int)) - 1
+    # The weakest beams tell a white floor from the skirts of clusters.
+    floor = np.unique((np.linspace(0.4, 0.99, 4) * at_station.shape[1]).astype(int))
+    modes = torch.linalg.svdvals(middle)[:, 1:4] ** 2
+    shares = torch.cat([pairs[:, ranks], at_station[:, floor], modes], 1)
     lags = [lag for lag in (1, 2, 4, 8) if lag < channels.shape[3]]
     coherence = [(channels[..., n:] * channels[..., :-n].conj()).sum((1, 2, 3)).abs() for n in lags]
-    return torch.column_stack([shares.clamp(min=1e-3).log(), *(4 * values for values in coherence)])
+    return torch.column_stack([shares.clamp(min=3e-4).log(), *(4 * values for values in coherence)])
