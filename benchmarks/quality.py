@@ -2,12 +2,14 @@
 
     python benchmarks/quality.py REFERENCE [CASE ...] [--method NAME] [--seeds 3] [--held-out]
 
-REFERENCE is the folder that holds score.py and data/. With --held-out, figures come from pool rows
-that the fit didn't see, and the test sets stay untouched: use that for tuning.
+REFERENCE is the folder that holds score.py, indoor.py, rays.py and data/. With --held-out, figures
+come from pool rows that the fit didn't see, and the test sets stay untouched: use that for tuning.
 """
 
 import argparse
 import runpy
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -68,6 +70,13 @@ class Case:
     rows: int
     spoil: Spoil = as_measured
     split: str = "test"
+    tables: tuple[str, ...] = ()
+    snr: float | None = None
+    with_mean: bool = False
+
+
+def room(site, rows, tables=("bs_ports",)):
+    return Case(site, rows, tables=tables, with_mean=True)
 
 
 CASES = {
@@ -78,7 +87,7 @@ CASES = {
     "berlin-100-ring-no-station": Case("berlin", 100, no_station, "ring"),
     "berlin-500-no-station": Case("berlin", 500, no_station),
     "rough-positions": Case("berlin", 100, rough_positions),
-    "noise-for-each": Case("berlin", 100, noise_for_each),
+    "noise-for-each": Case("berlin", 100, noise_for_each, snr=10),
     "noise-floor": Case("berlin", 100, noise_floor),
     "uncalibrated": Case("berlin", 100, uncalibrated),
     "munich-200": Case("munich", 200),
@@ -88,27 +97,51 @@ CASES = {
     "indianapolis-1000": Case("indianapolis", 1000),
     "wide-1000": Case("munich-wide", 1000),
     "wide-1000-timing": Case("munich-wide", 1000, raw_band),
+    "hall-100": room("hall", 100),
+    "lab-100": room("lab", 100),
+    "hall-20": room("hall", 20),
+    "lab-20": room("lab", 20),
+    "hall-100-no-table": room("hall", 100, ()),
+    "lab-100-no-table": room("lab", 100, ()),
+    "leuven-40": room("leuven", 40),
+    "wifi-100": Case("wifi", 100),
+    "nr-200": Case("nr", 200, tables=("bs_ports", "ue_ports")),
+    "line-200": Case("line", 200),
+    "sounder-200": Case("sounder", 200),
 }
 
 
-def run(case, reference, method, seed, held_out, scorer):
-    site = reference / "data" / case.site
+def site_folder(name, reference, written):
+    """One of the reference's data sets, or a site that its scripts write."""
+    folder = reference / "data" / name
+    if not folder.exists() and not (folder := written / name).exists():
+        rig = ["rays.py", reference.resolve() / "data" / "munich-rays", name]
+        script, *arguments = ["indoor.py", name] if name in ("hall", "lab") else rig
+        subprocess.run([sys.executable, reference / script, *arguments, folder], check=True)
+    return folder
+
+
+def run(case, site, method, seed, held_out, scorer):
     pool = chanforge.load(site / "pool.npz")
     rows, test = case.rows, chanforge.load(site / f"{case.split}.npz")
     if held_out:
         rows = min(rows, len(pool) * 2 // 3)
         test = pool[max(rows, len(pool) - len(test)) :]
     measured, undo = case.spoil(pool[:rows], np.random.default_rng(seed))
+    settings = {name: site / f"{name}.csv" for name in case.tables}
     start = time.perf_counter()
-    model = chanforge.fit(measured, method, seed=seed)
+    model = chanforge.fit(measured, method, seed=seed, snr=case.snr, **settings)
     seconds = time.perf_counter() - start
-    generated = model.sample(at=test.positions, seed=seed).channels * undo
     with tempfile.TemporaryDirectory() as folder:
         pool[:rows].save(Path(folder, "pool.npz"))
         test.save(Path(folder, "test.npz"))
-        return scorer(Path(folder), generated.astype(np.complex64), "test", rows) | {
-            "fit_s": seconds
-        }
+
+        def scored(mean):
+            generated = model.sample(at=test, seed=seed, mean=mean).channels * undo
+            return scorer(Path(folder), generated.astype(np.complex64), "test", rows)
+
+        of_mean = {"similarity_of_mean": scored(True)["similarity"]} if case.with_mean else {}
+        return scored(False) | of_mean | {"fit_s": seconds}
 
 
 def main():
@@ -118,11 +151,14 @@ def main():
     parser.add_argument("--method", default="site")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--held-out", action="store_true")
+    parser.add_argument("--sites", type=Path, help="where written sites are kept")
     args = parser.parse_args()
     scorer = runpy.run_path(str(args.reference / "score.py"))["score"]
+    scratch = tempfile.TemporaryDirectory()
     for name in args.cases:
+        site = site_folder(CASES[name].site, args.reference, args.sites or Path(scratch.name))
         runs = [
-            run(CASES[name], args.reference, args.method, seed, args.held_out, scorer)
+            run(CASES[name], site, args.method, seed, args.held_out, scorer)
             for seed in range(args.seeds)
         ]
         means = (f"{figure}={np.mean([r[figure] for r in runs]):.3f}" for figure in runs[0])
