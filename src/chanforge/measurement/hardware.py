@@ -105,6 +105,12 @@ class Hardware:
         )
         return user, station
 
+    def as_ideal(self, channels: Channels) -> Channels:
+        """Calibrated, and with the base station's ports in order, so that an FFT gives beams."""
+        station = self.link.station
+        order = np.lexsort([*station.coordinates.round(2).T[::-1], station.polarisations])
+        return (channels if self.phases is None else channels * self.phases.conj())[:, :, order]
+
     @classmethod
     def as_described(
         cls, reached: ChannelSet, uplink: bool, rng: np.random.Generator

@@ -5,7 +5,7 @@ the array's orientation and its spacing in wavelengths at once, so neither has t
 users have no direct path, so the fit is a mixture with outliers, started from many random guesses.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 
 import numpy as np
 from jaxtyping import Float
@@ -39,6 +39,9 @@ class Sightline:
     def __getitem__(self, index: int | np.ndarray) -> "Sightline":
         parts = (self.station, self.mapping, self.scatter, self.share)
         return type(self)(*(np.asarray(part[index]) for part in parts))
+
+    def joined(self, other: "Sightline") -> "Sightline":
+        return Sightline(*map(np.concatenate, zip(astuple(self), astuple(other), strict=True)))
 
     def frequencies(
         self, positions: Float[np.ndarray, "users 3"]
@@ -106,11 +109,23 @@ def find_sightline(
     if dims == 0 or users < _FEWEST_PLACES:
         return None
     few = rng.permutation(users)[:_SEARCH_USERS]
-    fits = _guess(positions[few], observed.frequencies[few], station, with_offset, rng)
-    for keep, rounds, rows in ((_FINALISTS, 25, few), (4, 25, slice(None))):
+
+    def settled(fits: Sightline, keep: int, rows: np.ndarray | slice) -> Sightline:
         fits = fits[np.argsort(-fits.evidence(positions[few], observed[few]))[:keep]]
-        for _ in range(rounds):
+        for _ in range(25):
             fits = _improve(fits, positions[rows], observed[rows], station is None, with_offset)
+        return fits
+
+    def searched(rows: np.ndarray, scatter: float) -> Sightline:
+        guesses = _guess(positions[rows], observed.frequencies[rows], station, with_offset, rng)
+        return settled(replace(guesses, scatter=guesses.scatter * scatter), _FINALISTS, few)
+
+    fits = searched(few, 0.03)
+    # A fit may have caught only some of the direct paths. They make better guesses than all users.
+    leader = fits[int(fits.evidence(positions[few], observed[few]).argmax())]
+    if station is None and len(caught := few[leader.is_direct(positions[few], observed[few])]):
+        fits = fits.joined(searched(caught, 2 * float(leader.scatter)))
+    fits = settled(fits, 4, slice(None))
     evidence = fits.evidence(positions, observed)
     evidence[np.linalg.norm(fits.mapping[..., :2], axis=-1).max(-1) > _WIDEST_SPACING] = -np.inf
     # Of fits that are equally good, such as aliases of each other, take the tightest array.
@@ -161,7 +176,7 @@ def _guess(
     with_offset: bool,
     rng: np.random.Generator,
 ) -> Sightline:
-    """Random stations, each with the mapping that fits a few random users."""
+    """Random stations, each with the mapping that fits a few random users, and a scatter of one."""
     users = len(observed)
     if station is None:
         extent = np.median(np.linalg.norm(positions - np.median(positions, 0), axis=1))
@@ -179,7 +194,7 @@ def _guess(
     unwrapped = rng.random(targets.shape) < rng.choice([0, 0.3], (count, 1, 1))
     targets = targets - np.sign(targets) * unwrapped
     mapping = np.linalg.solve(design.mT @ design + 1e-3 * np.eye(4), design.mT @ targets).mT
-    return Sightline(stations, mapping, np.full(count, 0.03), np.full(count, 0.5))
+    return Sightline(stations, mapping, np.ones(count), np.full(count, 0.5))
 
 
 def _improve(

@@ -53,8 +53,8 @@ def explain(
             carrier_known = hardware.measured.carrier_hz is not None
             model = PathModel.fit(survey, hardware.positions[heard], gains_db, carrier_known, rng)
             options.append(Explanation(model, heard, survey.findings))
-            if not noise.any():
-                scattered = replace(model, scattering=Scattering.fit(survey))
+            if not noise.any() and (scattering := Scattering.fit(survey)).matters:
+                scattered = replace(model, scattering=scattering)
                 options.append(Explanation(scattered, heard, [*survey.findings, _SCATTERING]))
         elif snr_db is not None:
             raise InputError(
@@ -106,7 +106,7 @@ def held_out_scores(
     rig, scores = replace(model.rig, uplink=False, leakage=None), []
     around = int(np.clip(len(hardware.sample) // 4, 1, _MOST_SKIPPED))
     for rows, skipped in zip(np.split(judges, [3 * len(judges) // 4]), (1, around), strict=True):
-        real = hardware.channels[rows]
+        real = hardware.as_ideal(hardware.channels[rows])
         # A field keeps the noise of the measurements, and paths are given it back.
         shares = (
             torch.from_numpy(noise[rows] * isinstance(model, PathModel))
@@ -124,7 +124,7 @@ def held_out_scores(
             drawn = drawn.reshape(len(rows), *hardware.channels.shape[1:])
             drawn = unit_norm(drawn / drawn.abs().amax((1, 2, 3), keepdim=True).clamp(min=1e-38))
             added = unit_norm(white_noise(hardware.link, len(rows), RowNoise(seed, 1)))
-            return drawn * (1 - shares).sqrt() + added * shares.sqrt()
+            return hardware.as_ideal(drawn * (1 - shares).sqrt() + added * shares.sqrt())
 
         scores.append(energy_scores(real, draw))
     return np.concatenate(scores)

@@ -46,6 +46,11 @@ class Scattering:
         left = rest_powers(survey.link, survey.channels, survey.components.scaled(clear))
         return cls(clear, left.clamp(max=1), Covariance.fit(survey.rests(clear[:users])))
 
+    @property
+    def matters(self) -> bool:
+        """Whether the usual user has a field that a receiver could see: within 30 dB."""
+        return bool(self.shares.median() > 1e-3)
+
     def applied(
         self,
         paths: Paths,
