@@ -1,5 +1,6 @@
 """A first draft of the paths at a position: a measured user's, moved there."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -11,9 +12,9 @@ from torch import Tensor
 from chanforge.measurement.aperture import wrap
 from chanforge.measurement.mounting import turn
 from chanforge.measurement.survey import Optics
+from chanforge.measurement.timing import SIGNIFICANT
 from chanforge.site.neighbours import Neighbours
 from chanforge.site.sources import Moved, Sources
-from chanforge.site.tracking import FAINTEST_LEVEL
 
 _JUDGES = 3
 
@@ -61,8 +62,9 @@ class Drafts:
                 further = geometry.distances(positions) - geometry.distances(origins)
                 after -= timing.per_metre * torch.from_numpy(further).to(after)[:, None]
             else:
-                dead = (levels <= FAINTEST_LEVEL) * 1e6
-                after -= ((after + dead).amin(1) - (delays + dead).amin(1))[:, None]
+                # A faint path may be a later one wrapped round, and must not set the clock.
+                faint = levels < levels[:, :1] + math.log10(SIGNIFICANT)
+                after -= (after - delays).gather(1, (delays + faint).argmin(1, keepdim=True))
             delays = torch.maximum(after, delays.clamp(max=0))
         arrivals = moved.arrivals if facings is None else turn(moved.arrivals, -facings[:, None])
         return Draft(moved, arrivals, delays, levels)

@@ -78,7 +78,11 @@ def find_sources(survey: Survey, neighbours: Neighbours, rng: np.random.Generato
 
     kinds = torch.where(is_direct, Kind.DIRECT, Kind.CLUSTER).flatten()
     lengths = _least_lengths(optics, seen)
-    bearings = torch.where(is_direct.flatten(), -_level(seen.away), _any_bearings(len(kinds), rng))
+    anywhere = torch.exp(2j * math.pi * torch.from_numpy(rng.random(len(kinds), np.float32)))
+    if optics.timing.per_metre:
+        likely = lengths * torch.where(seen.is_timed, 1, _DETOURS.median())
+        anywhere = _bearings_at(anywhere, seen.away, likely)
+    bearings = torch.where(is_direct.flatten(), -_level(seen.away), anywhere)
     last_legs = torch.full_like(lengths, 0.5)
     if optics.geometry.at_station.found and tested.any():
         rows = tested.flatten().nonzero()[:, 0]
@@ -209,22 +213,23 @@ def _guesses(optics: Optics, seen: _Seen) -> _Guesses:
         one_prior = log_priors + (_student(misses, 0.03) / 0.03).log().sum(0)
         # An array can't tell a direction from its mirror image.
         axis = torch.tensor(complex(*at_user.steps[np.abs(at_user.steps[:, 2]).argmin(), :2]))
-        bearings = torch.stack(
-            [_level(seen.arrivals), _level(seen.arrivals).conj() * axis.sgn() ** 2], 1
-        )
+        sides = [_level(seen.arrivals), _level(seen.arrivals).conj() * axis.sgn() ** 2]
+        bearings = torch.stack(sides, 1)[:, None].expand(-1, len(_DETOURS), -1)
+        cosines = -(bearings * _level(seen.away).conj()[:, None, None]).real
+        side_priors = -(1.01 - cosines * (distance / lengths)[..., None]).log()
     else:
-        bearings = torch.exp(2j * math.pi * torch.arange(_BEARINGS) / _BEARINGS).expand(
-            len(lengths), -1
-        )
+        even = torch.exp(2j * math.pi * (torch.arange(_BEARINGS) + 0.5) / _BEARINGS)
+        bearings = _bearings_at(even, seen.away[..., None, None], lengths[..., None])
+        side_priors = torch.zeros(bearings.shape)
 
     def crossed(values: Tensor) -> Tensor:
-        return values.repeat_interleave(bearings.shape[1], 1)
+        return values.repeat_interleave(bearings.shape[2], 1)
 
     any_bounce = (
-        bearings.repeat(1, len(_DETOURS)).to(one_bounce),
+        bearings.flatten(1).to(one_bounce),
         crossed(lengths),
         torch.full_like(crossed(lengths), 0.5),
-        crossed(log_priors) - math.log(bearings.shape[1]),
+        crossed(log_priors) + side_priors.log_softmax(2).flatten(1),
     )
     families = [
         (Kind.CLUSTER, -_level(seen.away)[:, None], distance, distance**0, 0 * distance),
@@ -353,8 +358,14 @@ def _with_bearing(directions: Tensor, bearings: Tensor) -> Tensor:
     return torch.stack([level.real, level.imag, directions[2]])
 
 
-def _any_bearings(count: int, rng: np.random.Generator) -> Tensor:
-    return torch.exp(2j * math.pi * torch.from_numpy(rng.random(count, np.float32)))
+def _bearings_at(even: Tensor, away: Tensor, lengths: Tensor) -> Tensor:
+    """`even` bearings, crowded towards the base station as those of paths of these lengths are.
+
+    A bearing is as likely as its last leg can be long, which is a wrapped Cauchy law.
+    """
+    ratios = (away.norm(dim=0) / lengths).clamp(max=0.9999)
+    focus = ratios / (1 + (1 - ratios**2).sqrt())
+    return -_level(away) * (even + focus) / (1 + focus * even)
 
 
 def _student(errors: Tensor, width: Tensor | float) -> Tensor:
