@@ -38,7 +38,7 @@ _PARTS: dict[str, tuple[type, str]] = {
     "coverage": (Coverage, "neighbours reached kernel skill"),
     "diffuse-field": (DiffuseField, "rests kriging covariance kernel port_powers"),
     "drafts": (Drafts, "optics neighbours sources distinct"),
-    "field-model": (FieldModel, "rig neighbours gain diffuse images delays_s"),
+    "field-model": (FieldModel, "rig neighbours gain diffuse images delays_s borrowed"),
     "gain": (GainModel, "slope closest shadowing kernel scatter corrections"),
     "geometry": (Geometry, "station at_station at_user other_station"),
     "images": (Images, "ports maps cells krigings means deviations"),

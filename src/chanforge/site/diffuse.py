@@ -14,12 +14,14 @@ from torch import Tensor
 from chanforge.measurement.aperture import squared_norms
 from chanforge.measurement.pursuit import Channels
 from chanforge.networks.magnitudes import power
+from chanforge.radio.arrays import phasors
 from chanforge.site.kriging import Kriging, blend
 from chanforge.site.neighbours import Kernel, Nearby, Neighbours, any_row
 from chanforge.training.randomness import RowNoise
 
 _MIXED = 48
 _GRAM_USERS = 1500
+_LENDING_SHARPNESS = 3.0
 # Past this many directions on an axis, the samples alone stand for the covariance.
 _MOST_RANK = 128
 # A matrix product over all samples is quicker than picking, up to this many for each one picked.
@@ -71,11 +73,7 @@ class Covariance:
             noise.complex_normal(count, _MIXED) * np.float32(max(0, 1 - share) / _MIXED) ** 0.5
         )
         if len(self.samples) > _DENSE_RATIO * _MIXED:
-            return (
-                product
-                + blend(self.samples, rows, weights.real)
-                + 1j * blend(self.samples, rows, weights.imag)
-            )
+            return product + blend(self.samples, rows, weights)
         mixing = self.samples.new_zeros(count, len(self.samples))
         mixing.scatter_add_(1, torch.from_numpy(rows), torch.from_numpy(weights))
         return torch.tensordot(mixing, self.samples, 1).add_(product)
@@ -127,7 +125,23 @@ class DiffuseField:
         self, neighbours: Neighbours, nearby: Nearby
     ) -> tuple[Channels, Float[Tensor, "users 1 station 1"]]:
         """The interpolated rest, and the scale of the draws that are added to it."""
-        weights, open_shares = self.kriging.weights(neighbours, nearby)
+        return self._led(nearby, *self.kriging.weights(neighbours, nearby))
+
+    def borrowed(
+        self,
+        neighbours: Neighbours,
+        nearby: Nearby,
+        share: float,
+        cycles: Float[np.ndarray, "users nearest"],
+    ) -> tuple[Channels, Float[Tensor, "users 1 station 1"]]:
+        """Like `expected`, but neighbours under new phases give this `share` of the power."""
+        powers = share * Kernel(_LENDING_SHARPNESS, 1.0, neighbours.spacing / 4).weights(nearby)
+        open_shares = np.full(len(powers), 1 - share, np.float32)
+        return self._led(nearby, np.sqrt(powers) * phasors(cycles), open_shares)
+
+    def _led(
+        self, nearby: Nearby, weights: np.ndarray, open_shares: np.ndarray
+    ) -> tuple[Tensor, Tensor]:
         local = blend(self.port_powers + 0j, nearby.users, self.kernel.weights(nearby)).real
         scales = (local * torch.from_numpy(open_shares)[:, None]).clamp(min=0).sqrt()
         return blend(self.rests, nearby.users, weights), scales[:, None, :, None]

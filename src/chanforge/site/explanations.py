@@ -38,6 +38,14 @@ class Explanation:
     heard: Bool[np.ndarray, " users"]
     findings: list[str]
 
+    @property
+    def doubted(self) -> bool:
+        """Whether it has parts that no geometry bears out, and that a search finds in any data."""
+        if isinstance(self.model, FieldModel):
+            return False
+        found = self.model.drafts.optics.geometry.at_station.found
+        return not found or self.model.scattering is not None
+
 
 def explain(
     hardware: Hardware, sighting: Sighting | None, snr_db: float | None, rng: np.random.Generator
@@ -83,16 +91,14 @@ def explain(
 
 
 def _best(options: list[Explanation], scores: Callable[[Explanation], np.ndarray]) -> Explanation:
-    """A `Scattering` refines the option before it, and must beat that by more than chance."""
-    if len(options) == 1:
-        return options[0]
-    losses = [scores(option) for option in options]
-    means = np.mean(losses, 1)
-    for index, option in enumerate(options):
-        if isinstance(option.model, PathModel) and option.model.scattering is not None:
-            leads = losses[index - 1] - losses[index]
-            means[index] += 3 * leads.std() / len(leads) ** 0.5
-    return options[means.argmin()]
+    """The least mean score, where an option that is `doubted` must lead by more than chance."""
+    first, *others = sorted(options, key=lambda option: option.doubted)
+    best, least = first, scores(first) if others else np.zeros(0)
+    for option in others:
+        leads = least - (losses := scores(option))
+        if leads.mean() > option.doubted * 3 * leads.std() / len(leads) ** 0.5:
+            best, least = option, losses
+    return best
 
 
 @torch.no_grad()

@@ -36,6 +36,7 @@ _MOST_ENTRIES, _FEWEST_USERS = 2**23, 100
 _DOUBT_OF_TABLE = 1.2
 # No search is needed if the direct wave from the table holds this share of the power.
 _BORNE_OUT = 0.3
+_BORROWED = (0.0, 0.4, 0.85)
 AS_GIVEN = "as the table gives them"
 
 
@@ -60,9 +61,9 @@ class FieldFit:
         return self.hardware.positions[self.rows]
 
     def port_by_port(self) -> list[FieldModel]:
-        """With the snapshots' phases as they are, and matched to each other.
+        """One field that interpolates, and others that borrow. Phases are matched if that helps.
 
-        Matching always makes neighbours look alike, so only held-out draws can tell if it is right.
+        Matching always makes neighbours look alike, so only held-out draws can tell which is right.
         """
         link, wavelength = self.hardware.link, self.hardware.wavelength_m
         timings = [self.hardware.channels[self.rows]]
@@ -70,18 +71,15 @@ class FieldFit:
             timings.append(_centred(timings[0], link.band))
             timings = timings[_has_timing_offsets(link.band, *timings) :]
 
-        def tuned(rests: Channels) -> tuple[Channels, Kriging, float]:
-            return rests, *Kriging.tuned(self._neighbours, rests.flatten(1), wavelength)
-
-        matched = min((tuned(_matched(t, self.positions)) for t in timings), key=lambda fit: fit[2])
+        options = [timings[0], *(_matched(timing, self.positions) for timing in timings)]
+        fits = [Kriging.tuned(self._neighbours, each.flatten(1), wavelength) for each in options]
+        best = int(np.argmin([error for _, error in fits]))
         user, station = (
             Mounting.assumed(end.axes).antennas(end, slants, wavelength, np.eye(3)[0])
             for end, slants in zip((link.user, link.station), self.hardware.slants_deg, strict=True)
         )
-        return [
-            self._model(user, station, self._neighbours, rests, kriging, None)
-            for rests, kriging, _ in (tuned(timings[0]), matched)
-        ]
+        model = self._model(user, station, self._neighbours, options[best], fits[best][0], None)
+        return [_with_true_spread(replace(model, borrowed=share)) for share in _BORROWED]
 
     def images(self, rng: np.random.Generator) -> tuple[ImageFit, str] | None:
         """The direct wave at the likeliest places of the ports, and how those were found."""
@@ -136,9 +134,8 @@ class FieldFit:
             * torch.from_numpy(self.hardware.link.station.sizes > 0)[:, None]
         ).numpy()
         station = Antennas(centred @ axes, slants, axes, responses=responses)
-        return self._model(
-            Antennas(np.zeros((1, 3)), user_slants), station, neighbours, rests, kriging, images
-        )
+        user = Antennas(np.zeros((1, 3)), user_slants)
+        return _with_true_spread(self._model(user, station, neighbours, rests, kriging, images))
 
     def _filter(self) -> Float[Tensor, " band"]:
         sizes = torch.from_numpy(self.hardware.link.band.sizes).float()
@@ -158,7 +155,7 @@ class FieldFit:
         kriging: Kriging,
         images: Images | None,
     ) -> FieldModel:
-        hardware, rng = self.hardware, np.random.default_rng(0)
+        hardware = self.hardware
         rig = Rig(
             station,
             user,
@@ -178,13 +175,17 @@ class FieldFit:
         delays = _delay_quantiles(hardware.link.band, rests) / (
             hardware.spacing_hz or UNKNOWN_SPACING_HZ
         )
-        level = FieldModel(rig, neighbours, GainModel.level(len(rests)), diffuse, images, delays)
-        drawn = level.paths(rng.choice(neighbours.positions, 128), RowNoise(0), skipped=1)
-        fading = gains_db_of(render(drawn, replace(rig, leakage=None)))
-        nearest = neighbours.left_out[1].users[:, 0]
-        return replace(
-            level, gain=gain.with_true_spread(neighbours, nearest, distances, fading, rng)
-        )
+        return FieldModel(rig, neighbours, gain, diffuse, images, delays)
+
+
+def _with_true_spread(model: FieldModel) -> FieldModel:
+    neighbours, rng = model.neighbours, np.random.default_rng(0)
+    level = replace(model, gain=GainModel.level(len(neighbours.positions)))
+    drawn = level.paths(rng.choice(neighbours.positions, 128), RowNoise(0), skipped=1)
+    fading = gains_db_of(render(drawn, replace(model.rig, leakage=None)))
+    nearest, distances = neighbours.left_out[1].users[:, 0], model.distances(neighbours.positions)
+    gain = model.gain.with_true_spread(neighbours, nearest, distances, fading, rng)
+    return replace(model, gain=gain)
 
 
 def _centred(channels: Channels, band: Aperture) -> Channels:

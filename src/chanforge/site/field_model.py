@@ -23,7 +23,7 @@ from chanforge.site.diffuse import DiffuseField
 from chanforge.site.gain import GainModel
 from chanforge.site.images import Images
 from chanforge.site.keyed_noise import KeyedNoise
-from chanforge.site.neighbours import Neighbours
+from chanforge.site.neighbours import Nearby, Neighbours
 from chanforge.training.randomness import RowNoise
 
 # Plane waves that stand for the diffuse rest on another rig, and that make it fade along a route.
@@ -37,6 +37,8 @@ class FieldModel:
 
     Attributes:
         delays_s: quantiles of the diffuse rest's delays.
+        borrowed: the share of a draw that the neighbours lend under new phases. With none, they
+            are interpolated in phase.
     """
 
     rig: Rig
@@ -45,6 +47,7 @@ class FieldModel:
     diffuse: DiffuseField
     images: Images | None
     delays_s: Float[np.ndarray, " quantiles"]
+    borrowed: float = 0.0
 
     def paths(
         self,
@@ -54,7 +57,9 @@ class FieldModel:
         portable: bool = False,
     ) -> Paths:
         count = len(positions)
-        parts = self._expected(positions, noise.uniform(count), noise.normal(count), skipped)
+        nearby = self.neighbours.near(positions, noise.uniform(count), skipped)
+        cycles = noise.uniform(*nearby.users.shape) if self.borrowed else None
+        parts = self._expected(positions, nearby, noise.normal(count), cycles, skipped)
         if portable:
             return self._portable(positions, noise, self.rig.wavelength_m, *parts)
         # No measurement shows the phase that a whole channel has.
@@ -73,7 +78,13 @@ class FieldModel:
     ) -> Paths:
         """The rest is a sum of plane waves from all round, which gives it Jakes' correlation."""
         count, noise = len(positions), KeyedNoise(seed, routes)
-        parts = self._expected(positions, noise.uniform(count), noise.normal(count), 0)
+        nearby, cycles = self.neighbours.near(positions, noise.uniform(count)), None
+        if self.borrowed:
+            keys = (routes.repeat(nearby.users.shape[1]), nearby.users.ravel())
+            luck = KeyedNoise(seed + 2, *keys).uniform(*nearby.users.shape, 2)
+            arrivals = unit_vectors(2 * math.pi * luck[..., 0], 0 * luck[..., 0])
+            cycles = luck[..., 1] + self._cycles_along(positions, arrivals, wavelength_m)
+        parts = self._expected(positions, nearby, noise.normal(count), cycles)
         if portable:
             return self._portable(positions, noise, wavelength_m, *parts)
         bearings = 2 * math.pi * (np.arange(_WAVES) + noise.uniform(count, 1)) / _WAVES
@@ -87,15 +98,23 @@ class FieldModel:
 
     def mean(self, positions: Float[np.ndarray, "users 3"]) -> Paths:
         zeros = np.zeros(len(positions), np.float32)
-        amplitudes, rest, scales = self._expected(positions, zeros, zeros, 0)
+        nearby = self.neighbours.near(positions, zeros)
+        amplitudes, rest, scales = self._expected(positions, nearby, zeros, None)
         return self._with_rest(positions, torch.zeros_like(rest), amplitudes, rest, scales)
 
     def _expected(
-        self, positions: np.ndarray, picks: np.ndarray, normal: np.ndarray, skipped: int
+        self,
+        positions: np.ndarray,
+        nearby: Nearby,
+        normal: np.ndarray,
+        cycles: np.ndarray | None,
+        skipped: int = 0,
     ) -> tuple[Tensor, Channels, Tensor]:
         """The images' amplitudes, the interpolated rest and the scale of the open one."""
-        nearby = self.neighbours.near(positions, picks, skipped)
-        rest, scales = self.diffuse.expected(self.neighbours, nearby)
+        if cycles is None:
+            rest, scales = self.diffuse.expected(self.neighbours, nearby)
+        else:
+            rest, scales = self.diffuse.borrowed(self.neighbours, nearby, self.borrowed, cycles)
         amplitudes = rest.new_zeros(len(positions), 0, len(self.rig.station))
         if self.images is not None:
             amplitudes = self.images.amplitudes(positions, skipped)
@@ -191,8 +210,12 @@ class FieldModel:
     def _plane_waves(
         self, positions: np.ndarray, arrivals: np.ndarray, wavelength_m: float
     ) -> Tensor:
-        steps = positions - self.neighbours.area[0]
-        return phasors(torch.from_numpy(np.einsum("uwx,ux->uw", arrivals, steps) / wavelength_m))
+        return phasors(torch.from_numpy(self._cycles_along(positions, arrivals, wavelength_m)))
+
+    def _cycles_along(
+        self, positions: np.ndarray, arrivals: np.ndarray, wavelength_m: float
+    ) -> np.ndarray:
+        return np.einsum("uwx,ux->uw", arrivals, positions - self.neighbours.area[0]) / wavelength_m
 
     @property
     def _polarisation(self) -> Complex[Tensor, "2 2"]:

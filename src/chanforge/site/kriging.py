@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 import torch
-from jaxtyping import Complex, Float, Int
+from jaxtyping import Complex, Float, Inexact, Int
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
@@ -100,9 +100,11 @@ def _distances(
 def blend(
     values: Complex[Tensor, "users ..."],
     rows: Int[np.ndarray, "positions nearest"],
-    weights: Float[np.ndarray, "positions nearest"],
+    weights: Inexact[np.ndarray, "positions nearest"],
 ) -> Complex[Tensor, "positions ..."]:
     """For each line of `rows`, the weighted sum of those values, with no copy of any."""
+    if np.iscomplexobj(weights):
+        return blend(values, rows, weights.real).add_(blend(values, rows, weights.imag), alpha=1j)
     table = torch.view_as_real(values).flatten(1)
     shares = torch.from_numpy(np.ascontiguousarray(weights)).to(table)
     index = torch.from_numpy(np.ascontiguousarray(rows)).to(values.device)

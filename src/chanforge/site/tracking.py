@@ -30,7 +30,7 @@ _MATCH_WIDTHS, _MATCH_CYCLES, _MATCH_MOTION = 0.03, 0.0025, 0.03
 _DIRECT_SLACK = 10
 # The odds that a witness's path is the same one, before its coordinates are looked at.
 _SEEN_AGAIN = 0.01
-_DOUBT_OF_SOURCE = 20
+_DOUBT_OF_SOURCE = 80
 _BATCH_TRIALS = 2**20
 FAINTEST_LEVEL = -8.0
 
@@ -178,8 +178,8 @@ def _best_guesses(
     for _ in range(30):
         posterior = (evidence + shares.log()).softmax(1)
         shares = (posterior * weights).sum(0) + 1e-3
-    # Among many guesses one always fits, and a cluster that is taken for a source goes astray.
-    posterior[:, 0] *= _DOUBT_OF_SOURCE
+    # Among many guesses one always fits, so where clusters are common a source needs more proof.
+    posterior[:, 0] *= 1 + _DOUBT_OF_SOURCE * (shares[0] / shares.sum()) ** 2
     best = torch.cat(picks, 1)[:, torch.arange(len(rows)), posterior.argmax(1)]
     kinds, families, bearings, *rest = best
     return _Guesses(
