@@ -52,7 +52,9 @@ class Site:
     def model(self):
         path = self.args.models / f"{self.name}-{self.args.seed}.safetensors"
         if not path.exists():
-            ports = {"bs_ports": self.folder / "bs_ports.csv"} if self.name in ("hall", "lab") else {}
+            ports = (
+                {"bs_ports": self.folder / "bs_ports.csv"} if self.name in ("hall", "lab") else {}
+            )
             chanforge.fit(self.measured, seed=self.args.seed, **ports).save(path)
         return chanforge.load_model(path)
 
@@ -94,7 +96,9 @@ def speed(site):
         wall, cpu = time.perf_counter(), time.process_time()
         model.estimate(*(array[:users] for array in arrays))
         wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
-        print(f"{site.name}, {label}: {wall:.1f} s ({cpu:.1f} s of CPU), {users / wall:,.0f} a second")
+        print(
+            f"{site.name}, {label}: {wall:.1f} s ({cpu:.1f} s of CPU), {users / wall:,.0f} a second"
+        )
 
 
 def locate(site):
@@ -122,7 +126,10 @@ def profile_likeness(*sets):
 
 def port_likeness(*sets):
     """The cosine between the covariances of the base station's ports, which ignores timing."""
-    looks = (s.channels.astype(complex).swapaxes(1, 2).reshape(len(s), s.channels.shape[2], -1) for s in sets)
+    looks = (
+        s.channels.astype(complex).swapaxes(1, 2).reshape(len(s), s.channels.shape[2], -1)
+        for s in sets
+    )
     flat = ((h @ h.conj().mT).reshape(len(h), -1).view(float) for h in looks)
     return 1 - cdist(*flat, "cosine")
 

@@ -37,3 +37,22 @@ def real():
 @pytest.fixture(scope="session")
 def plain_match(measured, real, quick_fit, peak_match):
     return peak_match(quick_fit(measured).sample(at=real).channels, real.channels)
+
+
+@pytest.fixture(scope="session")
+def said():
+    return lambda model: " ".join(model.generator.findings())
+
+
+@pytest.fixture(scope="session")
+def similarity():
+    """The mean squared cosine between two sets' channels, subcarrier by subcarrier."""
+
+    def between(first, second):
+        a, b = (each.channels.reshape(*each.channels.shape[:3], -1) for each in (first, second))
+        a, b = (h / np.abs(h).max((1, 2, 3), keepdims=True) for h in (a, b))
+        overlaps = np.abs((a * b.conj()).sum((1, 2))) ** 2
+        norms = (np.abs(a) ** 2).sum((1, 2)) * (np.abs(b) ** 2).sum((1, 2))
+        return np.mean(overlaps.sum(1) / norms.sum(1))
+
+    return between

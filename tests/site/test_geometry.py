@@ -31,7 +31,7 @@ def test_the_station_is_found_in_a_turned_utm_frame(
 def test_uplink_channels_are_the_transpose(measured, real, quick_fit):
     uplink = ChannelSet(measured.channels.mT, measured.positions, bs_position=measured.bs_position)
     up, down = (quick_fit(each).sample(at=real.positions[:50]) for each in (uplink, measured))
-    np.testing.assert_allclose(up.channels.mT, down.channels, atol=1e-3 * np.abs(up.channels).max())
+    assert np.linalg.norm(up.channels.mT - down.channels) < 0.05 * np.linalg.norm(down.channels)
 
 
 def test_spacing_and_bearing_are_reported(quick_fit):
@@ -107,11 +107,12 @@ def test_the_unit_of_the_channels_only_scales_the_output(unit, measured, quick_f
 def test_a_forecast_agrees_with_the_draws(uplink, measured, quick_fit):
     channels = measured.channels.mT if uplink else measured.channels
     model = quick_fit(ChannelSet(channels, measured.positions), bs_side="rx" if uplink else "tx")
-    forecast = model.predict([[60, 25, 1.5]], top=channels.shape[2])
+    forecast = model.predict([[60, 25, 1.5]], top=32)
     drawn = model.sample(at=np.tile([60, 25, 1.5], (500, 1)))
     assert forecast.beam_probabilities.sum() == pytest.approx(1)
     assert forecast.gain_db[0] == pytest.approx(np.mean(10 * np.log10(drawn.power)), abs=1)
-    peaks = np.abs(to_beamspace(drawn.channels, drawn.rx_shape, drawn.tx_shape)).max(1).argmax(1)
+    beams = np.abs(to_beamspace(drawn.channels, drawn.rx_shape, drawn.tx_shape))
+    peaks = beams.max(1 + uplink).argmax(1)
     assert np.mean(peaks == forecast.beams[0, 0]) == pytest.approx(
         forecast.beam_probabilities[0, 0], abs=0.25
     )

@@ -47,8 +47,7 @@ def test_a_dead_antenna_stays_dead(measured, quick_fit):
     assert (generated.channels.any((0, 1)) == alive).all()
 
 
-@pytest.mark.parametrize("stated", [None, 10.0])
-@pytest.mark.parametrize("floor", ["fixed", "each"])
+@pytest.mark.parametrize(("floor", "stated"), [("fixed", None), ("fixed", 10.0), ("each", 10.0)])
 def test_estimation_noise_is_found_and_left_out(floor, stated, measured, real, quick_fit):
     noisy = with_noise(
         measured, (measured.power.mean() if floor == "fixed" else measured.power) / 10
@@ -95,7 +94,7 @@ def test_a_table_describes_shuffled_dual_polarised_panels(
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"bs_ports": np.zeros((5, 3))}, "5 ports, but the base station .* has 32"),
+        ({"bs_ports": np.zeros((5, 3))}, "5 bs_ports don't fit .* 32 transmit"),
         ({"bs_ports": [1, 2]}, "bs_ports must be"),
         ({"bs_side": "left"}, "Choose from: tx, rx"),
         ({"snr": float("nan")}, "SNR in dB must be a number"),

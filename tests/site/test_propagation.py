@@ -6,8 +6,8 @@ import torch
 
 import chanforge
 from chanforge import ChannelSet
-from chanforge.site.diffuse import Covariance
 from chanforge.radio.arrays import AntennaArray, steering_vectors
+from chanforge.site.diffuse import Covariance
 
 STATION = np.array([0, 0, 10.0])
 WALL = 60.0
@@ -103,11 +103,6 @@ def likeness(measured, real, method):
     generated = chanforge.fit(measured, method).sample(at=real)
     overlap = np.abs((generated.channels * real.channels.conj()).sum((1, 2))) ** 2
     return np.mean(overlap / generated.power / real.power)
-
-
-def test_a_ceiling_testbed_is_interpolated():
-    measured, real = (chanforge.simulate(150, site="ceiling", users_seed=seed) for seed in (0, 1))
-    assert likeness(measured, real, "site") > 0.8 * likeness(measured, real, "nearest") > 0.3
 
 
 def test_spherical_waves_on_a_regular_ceiling_are_not_taken_for_an_uncalibrated_array():

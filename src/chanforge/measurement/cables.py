@@ -103,7 +103,7 @@ class Snapshots:
         return replace(self, field=self.field * self.cables * cables.conj(), cables=cables)
 
     def relocated(self, expected: Field) -> "Snapshots":
-        """Each user moved along the ground to fit `expected`, under a prior learned from them all."""
+        """Each user moved along the ground to fit `expected`, under a prior learned from all."""
         overlaps = (self.field * expected.conj()).sum(2).numpy().astype(complex)
         weights = power(expected).sum(2).double().numpy()
         towards = (self.positions[:, None] - self.ports) / self.lengths(self.positions)[..., None]

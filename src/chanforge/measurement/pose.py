@@ -1,7 +1,7 @@
 """Where the ports of a large array are, in the users' frame.
 
 The phase between two ports loses each snapshot's own phase and timing. Over users it follows the
-difference of their distances, up to a constant from the cables. That is all that a pose is fitted to.
+difference of their distances, up to a constant from the cables. A pose is fitted to that alone.
 """
 
 import math

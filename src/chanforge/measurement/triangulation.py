@@ -21,7 +21,7 @@ _TRIALS = 8
 
 
 def triangulated_ports(hardware: Hardware) -> Float[np.ndarray, "ports 3"] | None:
-    """None if the users are too far apart for their phases to be compared, or no focus stands out."""
+    """None if the users are too far apart to compare their phases, or no focus stands out."""
     positions = hardware.positions / hardware.wavelength_m
     centre = positions[np.linalg.norm(positions - np.median(positions, 0), axis=1).argmin()]
     rows = np.argsort(np.linalg.norm(positions - centre, axis=1))[:_MOST_USERS]

@@ -23,12 +23,14 @@ from chanforge.site.diffuse import DiffuseField
 from chanforge.site.gain import GainModel
 from chanforge.site.images import Images
 from chanforge.site.keyed_noise import KeyedNoise
-from chanforge.site.neighbours import Nearby, Neighbours
+from chanforge.site.neighbours import Nearby, Neighbours, any_row
 from chanforge.training.randomness import RowNoise
 
 # Plane waves that stand for the diffuse rest on another rig, and that make it fade along a route.
 _WAVES = 24
 _ELEVATION_SPREAD = 0.3
+# The most wavelengths over which a field can keep its phase.
+_SLOWEST = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,6 +91,10 @@ class FieldModel:
             return self._portable(positions, noise, wavelength_m, *parts)
         bearings = 2 * math.pi * (np.arange(_WAVES) + noise.uniform(count, 1)) / _WAVES
         waves = self._plane_waves(positions, unit_vectors(bearings, 0 * bearings), wavelength_m)
+        if not self.borrowed and self.diffuse.kriging.length > _SLOWEST * wavelength_m:
+            # No wave is so smooth: the snapshots' phases were lost, and one is given back.
+            picks = torch.from_numpy(any_row(_WAVES, noise.uniform(count, 1)))
+            parts[1].mul_(waves.gather(1, picks)[..., None, None])
         fresh = torch.empty_like(parts[1])
         for route in np.unique(routes):
             own = KeyedNoise(seed + 1, np.full(_WAVES, route), np.arange(_WAVES))
