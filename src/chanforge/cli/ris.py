@@ -26,8 +26,9 @@ logger = logging.getLogger(__name__)
 app = typer.Typer(no_args_is_help=True, help="Recover a double-RIS channel from a part of it.")
 
 _SYSTEM, _SEEN = "The system", "The observation"
-Out = Annotated[Path, option("The .npz file to write.", "FILE")]
+Out = Annotated[Path, option("A .npz, .mat or .h5 to write.", "FILE")]
 Channels = Annotated[Path, typer.Argument(help="A file with `channels`, such as an estimate.")]
+Bits = Annotated[int | None, option("Of each element's phase. Default: any phase.", "N")]
 
 
 @app.command()
@@ -35,14 +36,26 @@ def simulate(
     count: Annotated[int, option("The number of cases.", "N")],
     out: Out,
     antennas: Annotated[int, option("At the base station.", "N", _SYSTEM)] = 4,
-    m1: Annotated[str, option("RIS₁, such as 16 or 4x4.", "ROWSxCOLUMNS", _SYSTEM)] = "16",
-    m2: Annotated[str, option("RIS₂, which the mask covers.", "ROWSxCOLUMNS", _SYSTEM)] = "16",
+    m1: Annotated[str, option("The first surface, such as 16 or 4x4.", "SHAPE", _SYSTEM)] = "16",
+    m2: Annotated[str, option("The second, which the mask covers.", "SHAPE", _SYSTEM)] = "16",
     spacing: Annotated[float, option("Between elements.", "WAVELENGTHS", _SYSTEM)] = 0.25,
     k_factor: Annotated[float, option("Each link's Rician factor.", "RATIO", _SYSTEM)] = 0.0,
     antenna_correlation: Annotated[
         float, option("Between neighbouring antennas.", "R", _SYSTEM)
     ] = 0.0,
-    mask_ratio: Annotated[float, option("Of RIS₂ that is hidden.", "SHARE", _SEEN)] = 0.2,
+    paths: Annotated[
+        str | None,
+        option(
+            "Sparse links: the paths of each, or of three in turn (to the station, between the "
+            "surfaces, from the user) as 2,3,1. Default: diffuse scattering only.",
+            "N",
+            _SYSTEM,
+        ),
+    ] = None,
+    diffuse: Annotated[
+        float, option("Of a sparse link's power that stays diffuse.", "SHARE", _SYSTEM)
+    ] = 0.0,
+    mask_ratio: Annotated[float, option("Hidden of the second surface.", "SHARE", _SEEN)] = 0.2,
     mask_pattern: Annotated[
         str, option("Drawn for each case.", "random|regular|block", _SEEN)
     ] = "random",
@@ -65,6 +78,8 @@ def simulate(
         spacing=spacing,
         k_factor=k_factor,
         antenna_correlation=antenna_correlation,
+        paths=paths,
+        diffuse=diffuse,
         mask_ratio=mask_ratio,
         mask_pattern=mask_pattern,
         snr=snr,
@@ -108,7 +123,7 @@ def estimate(
     sampler: Annotated[
         str | None, option("For cdm's samples. Default: few-step.", "few-step|paper")
     ] = None,
-    guidance: Annotated[float | None, option("For cdm. Default: 1.", "λ₂")] = None,
+    guidance: Annotated[float | None, option("For cdm. Default: 1.", "WEIGHT")] = None,
     no_pilots: Annotated[bool, switch("--no-pilots", "Ignore the pilots.")] = False,
     seed: Seed = 0,
     device: Device = None,
@@ -133,14 +148,14 @@ def estimate(
 
 
 @app.command()
-def phases(channels: Channels, out: Out, seed: Seed = 0) -> None:
+def phases(channels: Channels, out: Out, bits: Bits = None, seed: Seed = 0) -> None:
     """Choose both surfaces' phases, and the combiner, for the most received power."""
     from chanforge import ris
     from chanforge.ris.files import check_destination
 
     check_destination(out, [channels])
     cases = ris.load(channels)
-    ris.optimise_phases(cases.truth(), seed=seed).save(out)
+    ris.optimise_phases(cases.truth(), bits=bits, seed=seed).save(out)
     logger.info(f"Wrote the phases for {len(cases):,} cases to {out}.")
 
 
@@ -149,6 +164,7 @@ def evaluate(
     estimate: Channels,
     truth: Annotated[Path, typer.Argument(help="The true `channels` of the same cases.")],
     link_snr: Annotated[float, option("At one antenna, under random phases.", "DB")] = 0.0,
+    bits: Bits = None,
     as_json: Json = False,
     seed: Seed = 0,
 ) -> None:
@@ -156,7 +172,7 @@ def evaluate(
     from chanforge import ris
 
     score = ris.evaluate(
-        ris.load(estimate).truth(), ris.load(truth).truth(), link_snr=link_snr, seed=seed
+        ris.load(estimate).truth(), ris.load(truth).truth(), link_snr=link_snr, bits=bits, seed=seed
     )
     if as_json:
         print_json(asdict(score))

@@ -140,12 +140,14 @@ class Posterior:
         errors = (self._columns.abs().square() @ by_direction[..., None])[..., 0]
         if self._probes is None:
             return errors
+        # What the probes take off the covariance between column directions, summed over the rows.
+        scale = (self._spread * row_powers.sqrt()[:, None])[:, None]
         gain, design = (
-            (part.unflatten(2, self._spread.shape[1:]) * self._spread[:, None])
-            @ self._columns.mT[:, None]
-            for part in (self._gain.mT, self._design.conj())
+            (part.unflatten(2, self._spread.shape[1:]) * scale).flatten(1, 2)
+            for part in (self._gain.mT, self._design)
         )
-        return (errors - row_powers @ (gain * design.conj()).real.sum(1)).clamp(min=0)
+        taken = (self._columns @ (gain.mT @ design) * self._columns.conj()).real.sum(2)
+        return (errors - taken).clamp(min=0)
 
     def _whitened(self, weighted: Tensor) -> Tensor:
         white = self._into_rows @ ((weighted - self._weighted_mean) @ self._into_columns)
@@ -203,4 +205,4 @@ def _ridge_inverse(design: Tensor) -> Tensor:
         return _ridge_inverse(design.mH).mH
     gram = design @ design.mH
     gram.diagonal(dim1=1, dim2=2).add_(1)
-    return torch.linalg.solve(gram, design).mH
+    return (torch.linalg.inv(gram) @ design).mH

@@ -1,4 +1,8 @@
-"""The default estimator: the posterior mean under learned priors of G₂, D and u."""
+"""The default estimator: the posterior mean under whichever model of the links the data bears out."""
+
+import logging
+import math
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -7,36 +11,47 @@ from torch import Tensor
 
 from chanforge.diffusion.gaussian import MatrixNormal
 from chanforge.networks.magnitudes import power
+from chanforge.ris.diffuse import diffuse_belief, diffuse_draw
 from chanforge.ris.evidence import Evidence, per_element
-from chanforge.ris.factors import Chain, Priors, cooling, learn_priors
+from chanforge.ris.factors import learn_priors
 from chanforge.ris.interface import Belief, Estimator
 from chanforge.ris.linear import LinearFilter, learn_moments
+from chanforge.ris.links import Priors
+from chanforge.ris.mismatch import reconciled, statistics_differ
+from chanforge.ris.shapes import Shapes, learn_shapes
+from chanforge.ris.sparse import SPARSE_SNR, sparse_belief, sparse_draw
 from chanforge.storage.model_file import State
 
-_CHAINS, _COOLING_SWEEPS, _AVERAGED_SWEEPS = 2, 50, 64
-# Less while cooling, as a chain that overshoots far also forgets its start slowly.
-_COOLING_OVERSHOOT, _OVERSHOOT = 0.86, 0.95
-# Chains believe no SNR above `_COLDEST`, where they would hardly move. What an observation above
-# `_CLEAN` adds is put back linearly.
-_COOLED, _COLDEST, _CLEAN = 15.0, 45.0, 100.0
+logger = logging.getLogger(__name__)
+
+DIFFUSE, SPARSE = "diffuse", "sparse"
 _TRIAL_SNRS = (1.0, 10.0, 100.0)
-_FEWEST_TRIALS, _MOST_TRIALS, _TRIAL_ENTRIES = 16, 64, 2**18
+_FEWEST_TRIALS, _MOST_TRIALS, _TRIAL_ENTRIES = 4, 64, 2**18
 _TRIAL_HIDDEN = 0.25
+# A second model takes time, so it must lower the held-out error by this share.
+_WORTHWHILE = 0.04
 
 
+@dataclass(frozen=True, eq=False)
 class Bayes(Estimator):
-    """Averages a Gibbs sampler, and leans on LMMSE as far as held-out cases show that it should.
+    """Diffuse links with learned Gaussian priors, sparse links, or both: held-out cases decide.
 
-    `trust` is the sampler's weight against LMMSE at each trial SNR, for hidden and seen elements.
+    Attributes:
+        trust: the diffuse model's weight against LMMSE at each trial SNR, for hidden and for seen
+            elements. Data that is no cascade gets the linear estimate.
+        kinds: the models in use, the better one first. A case that contradicts the diffuse model
+            gets the sparse one in any case, since that assumes nothing about the site.
+        learned_from: the number of training cases.
     """
 
-    steps = 100
+    moments: MatrixNormal
+    priors: Priors
+    trust: Float[np.ndarray, "snrs 2"]
+    kinds: tuple[str, ...]
+    shapes: Shapes
+    learned_from: int
 
-    def __init__(
-        self, moments: MatrixNormal, priors: Priors, trust: Float[np.ndarray, "snrs 2"]
-    ) -> None:
-        super().__init__(moments)
-        self.priors, self.trust = priors, trust
+    steps = 100
 
     @classmethod
     def fit(cls, training: Evidence, moments: MatrixNormal, steps: int, seed: int) -> "Bayes":
@@ -47,107 +62,153 @@ class Bayes(Estimator):
         trials = min(_MOST_TRIALS, max(_FEWEST_TRIALS, trials))
         spare = min(trials, len(training) // 5)
         learned = training[order[spare:]]
-        trial = training[order[torch.arange(trials) % spare]]
-        priors, rival = learn_priors(learned, steps, random), learn_moments(learned)
-        trust = [_earned_trust(priors, rival, trial, snr, random) for snr in _TRIAL_SNRS]
-        return cls(moments, priors, np.array(trust))
+        held_out = training[order[torch.arange(trials) % spare]]
+        priors, shapes = learn_priors(learned, steps, random), learn_shapes(training)
+        rival = learn_moments(learned)
+        results = [_trial(priors, rival, shapes, held_out, snr, random) for snr in _TRIAL_SNRS]
+        trust, losses = (np.array(part) for part in zip(*results, strict=True))
+        # What each model loses alone against both together.
+        alone = dict(zip((DIFFUSE, SPARSE), losses.mean(0), strict=True))
+        kinds = sorted(alone, key=alone.__getitem__)[: 1 + int(min(alone.values()) > _WORTHWHILE)]
+        return cls(moments, priors, trust, tuple(kinds), shapes, len(training))
 
     def state(self) -> State:
         parts = {name: prior.state() for name, prior in self.priors._asdict().items()}
-        return State({"trust": self.trust.tolist()}).with_parts(**parts)
+        settings = {
+            "trust": self.trust.tolist(),
+            "kinds": self.kinds,
+            "shapes": self.shapes,
+            "learned_from": self.learned_from,
+        }
+        return State(settings).with_parts(**parts)
 
     @classmethod
     def restore(cls, state: State, moments: MatrixNormal, shape: tuple[int, ...]) -> "Bayes":
         parts = (MatrixNormal.restore(state.part(n), moments.mean.device) for n in Priors._fields)
-        return cls(moments, Priors(*parts), np.array(state.settings["trust"]))
+        first, antennas, second = shape
+        # Format 1 stores only the diffuse model.
+        old = {"kinds": [DIFFUSE], "shapes": [[antennas], [first], [second]], "learned_from": 500}
+        settings = old | state.settings
+        return cls(
+            moments,
+            Priors(*parts),
+            np.array(settings["trust"]),
+            tuple(settings["kinds"]),
+            tuple(map(tuple, settings["shapes"])),
+            settings["learned_from"],
+        )
+
+    def describe(self) -> str:
+        words = {
+            (DIFFUSE,): "diffuse scattering",
+            (SPARSE,): "a few paths each, with any diffuse rest",
+        }
+        sizes = ("x".join(map(str, shape)) for shape in self.shapes[1:])
+        links = words.get(self.kinds, "a mixture of paths and diffuse scattering")
+        surfaces = f", on surfaces of {' and '.join(sizes)}" if SPARSE in self.kinds else ""
+        return f"The links are best described as {links}{surfaces}."
+
+    def adapted(self, evidence: Evidence, seed: int) -> "Bayes":
+        if not statistics_differ(self.moments, self.learned_from, evidence):
+            return self
+        logger.warning(
+            "These cases are correlated unlike the model's training cases, so their statistics "
+            "are learned from the observations themselves. To do that once and keep it, fit a "
+            "model to them."
+        )
+        return self.fit(evidence, learn_moments(evidence), self.steps, seed)
 
     def estimate(self, evidence: Evidence, random: torch.Generator) -> Belief:
+        if DIFFUSE not in self.kinds:
+            return _sparse(self.shapes, evidence, random)
+        sampled, unfamiliar = diffuse_belief(self.priors, evidence, random)
         linear = LinearFilter(self.moments, evidence).belief()
-        sampled = posterior_mean(self.priors, evidence, random)
-        levels = evidence.precision.amax(1).log().cpu().numpy()
-        hidden, seen = (
-            linear.errors.new_tensor(np.interp(levels, np.log(_TRIAL_SNRS), trust))[:, None]
-            for trust in self.trust.T
-        )
-        trust = seen.where(evidence.seen, hidden)
-        return Belief(
-            linear.mean + per_element(trust) * (sampled.mean - linear.mean),
-            # The error is quadratic in the weight, and least where the weight was put.
-            sampled.errors.lerp(linear.errors, (1 - trust).square()),
-        )
+        belief = _trusting(sampled, linear, self._trust(evidence), evidence)
+        if SPARSE in self.kinds:
+            return _merged(belief, _sparse(self.shapes, evidence, random), evidence, unfamiliar)
+        if unfamiliar.any():
+            fallback = _sparse(self.shapes, evidence[unfamiliar], random)
+            belief.mean[unfamiliar], belief.errors[unfamiliar] = fallback.mean, fallback.errors
+        return replace(belief, unfamiliar=int(unfamiliar.sum()))
 
     def draw(self, evidence: Evidence, random: torch.Generator) -> Tensor:
-        return posterior_draw(self.priors, evidence, random)
+        if self.kinds[0] == SPARSE:
+            return sparse_draw(self.shapes, evidence, random)
+        drawn, unfamiliar = diffuse_draw(self.priors, evidence, random)
+        if unfamiliar.any():
+            drawn[unfamiliar] = sparse_draw(self.shapes, evidence[unfamiliar], random)
+        return drawn
+
+    def _trust(self, evidence: Evidence) -> Float[Tensor, "cases second"]:
+        levels = evidence.precision.amax(1).log().cpu().numpy()
+        hidden, seen = (
+            evidence.precision.new_tensor(np.interp(levels, np.log(_TRIAL_SNRS), trust))[:, None]
+            for trust in self.trust.T
+        )
+        return seen.where(evidence.seen, hidden)
 
 
-def posterior_mean(priors: Priors, evidence: Evidence, random: torch.Generator) -> Belief:
-    """The mean of a few chains, and the error that their spread foretells."""
-    means, spreads = zip(
-        *(_chain_mean(priors, evidence, random) for _ in range(_CHAINS)), strict=True
-    )
-    mean = torch.stack(means).mean(0)
-    # Chains differ by what each has not explored, and their mean is off by a share of that again.
-    apart = power(torch.stack(means) - mean).sum((0, 2, 3)) / (_CHAINS - 1)
-    errors = torch.stack(spreads).mean(0) + apart * (1 + 1 / _CHAINS)
-    gain = _cleaner_share(evidence)
-    noise = evidence.observed[0, ..., 0].numel() / evidence.precision.clamp(min=_CLEAN)
-    return Belief(
-        mean + per_element(gain) * (evidence.observed - mean),
-        (1 - gain).square() * errors + gain.square() * noise,
-    )
+def _sparse(shapes: Shapes, evidence: Evidence, random: torch.Generator) -> Belief:
+    return reconciled(sparse_belief(shapes, evidence, random), evidence, SPARSE_SNR)
 
 
-def posterior_draw(priors: Priors, evidence: Evidence, random: torch.Generator) -> Tensor:
-    chain = _cooled_chain(priors, evidence, random)
-    for _ in range(_AVERAGED_SWEEPS):
-        chain.sweep(priors, evidence.capped(_COLDEST))
-    drawn = chain.cascade()
-    return drawn + per_element(_cleaner_share(evidence)) * (evidence.observed - drawn)
+def _trusting(sampled: Belief, linear: Belief, trust: Tensor, evidence: Evidence) -> Belief:
+    # The error is quadratic in the weight, and least where the weight was put.
+    errors = sampled.errors.lerp(linear.errors, (1 - trust).square())
+    mean = linear.mean + per_element(trust) * (sampled.mean - linear.mean)
+    return reconciled(Belief(mean, errors), evidence)
 
 
-def _cooled_chain(priors: Priors, evidence: Evidence, random: torch.Generator) -> Chain:
-    chain = Chain(priors, len(evidence), _COOLING_OVERSHOOT, random)
-    for snr in cooling(_COOLING_SWEEPS, _COOLED):
-        chain.sweep(priors, evidence.capped(snr))
-    chain.overshoot = _OVERSHOOT
-    return chain
+def _merged(one: Belief, other: Belief, evidence: Evidence, only_other: Tensor) -> Belief:
+    """The best point between two estimates, for each case's hidden and its seen elements.
+
+    Their errors and their distance are the sides of a triangle whose third corner is the truth.
+    """
+    step, seen = other.mean - one.mean, evidence.seen
+
+    def pooled(values: Tensor) -> Tensor:
+        return (values * seen).sum(1, keepdim=True).where(seen, (values * ~seen).sum(1)[:, None])
+
+    distance = power(step).sum((1, 2))
+    weight = (0.5 + pooled(one.errors - other.errors) / (2 * pooled(distance) + 1e-20)).clamp(0, 1)
+    weight = weight.where(~only_other[:, None], 1)
+    errors = one.errors.lerp(other.errors, weight)
+    errors = (errors - weight * (1 - weight) * distance).maximum(errors / 2)
+    return Belief(one.mean + per_element(weight) * step, errors)
 
 
-def _chain_mean(
-    priors: Priors, evidence: Evidence, random: torch.Generator
-) -> tuple[Tensor, Tensor]:
-    """One chain's mean, and the squared distance of its draws from that, for each element."""
-    chain, tempered = _cooled_chain(priors, evidence, random), evidence.capped(_COLDEST)
-    total, draws = torch.zeros_like(evidence.observed), []
-    for sweep in range(_AVERAGED_SWEEPS):
-        # D's conditional mean in place of its draw: the same average, with less noise.
-        total += chain.cascade(chain.sweep(priors, tempered))
-        if sweep % 8 == 4:
-            draws.append(chain.cascade())
-    mean = total / _AVERAGED_SWEEPS
-    return mean, power(torch.stack(draws) - mean).sum((2, 3)).mean(0)
+def _trial(
+    priors: Priors,
+    moments: MatrixNormal,
+    shapes: Shapes,
+    cases: Evidence,
+    snr: float,
+    random: torch.Generator,
+) -> tuple[list[float], list[float]]:
+    """From predicting `cases` out of a worse view of them: the trust, and each model's loss.
 
-
-def _cleaner_share(evidence: Evidence) -> Tensor:
-    """The observation's weight beside the chains: nothing up to `_CLEAN`, and then rising."""
-    return (1 - _CLEAN / evidence.precision.clamp(min=_CLEAN)).square()
-
-
-def _earned_trust(
-    priors: Priors, moments: MatrixNormal, trial: Evidence, snr: float, random: torch.Generator
-) -> list[float]:
-    """The weights on the sampler, for hidden and for seen elements, that best predict `trial`."""
-    kept = torch.rand(trial.precision.shape, generator=random, device=random.device) > _TRIAL_HIDDEN
-    worse = trial.degraded((trial.precision / 2).clamp(max=snr) * kept, random)
+    The loss is the logarithm of a model's error alone over that of both together.
+    """
+    kept = torch.rand(cases.precision.shape, generator=random, device=random.device) > _TRIAL_HIDDEN
+    worse = cases.degraded((cases.precision / 2).clamp(max=snr) * kept, random)
     # Taking the added noise away again, in this proportion, leaves a target whose noise is
     # independent of the input's (Pang et al., Recorrupted-to-Recorrupted). No truth is needed.
-    share = (worse.precision / (trial.precision - worse.precision)).where(worse.seen, 0)
-    target = trial.observed - per_element(share) * (worse.observed - trial.observed)
-    linear = LinearFilter(moments, worse)(worse.observed)
-    step = posterior_mean(priors, worse, random).mean - linear
-    agreement = (step.conj() * (target - linear)).real.sum((1, 2))
+    share = (worse.precision / (cases.precision - worse.precision)).where(worse.seen, 0)
+    target = cases.observed - per_element(share) * (worse.observed - cases.observed)
+    linear = LinearFilter(moments, worse).belief()
+    sampled, unfamiliar = diffuse_belief(priors, worse, random)
+    step = sampled.mean - linear.mean
+    agreement = (step.conj() * (target - linear.mean)).real.sum((1, 2))
     length = power(step).sum((1, 2))
-    return [
-        float((agreement[group].sum() / length[group].sum().clamp(min=1e-20)).clamp(0, 1))
-        for group in (trial.seen & ~worse.seen, worse.seen)
-    ]
+    hidden, seen = (
+        (agreement[group].sum() / length[group].sum().clamp(min=1e-20)).clamp(0, 1)
+        for group in (cases.seen & ~worse.seen, worse.seen)
+    )
+    diffuse = _trusting(sampled, linear, seen.where(worse.seen, hidden), worse)
+    sparse = _sparse(shapes, worse, random)
+    both = _merged(diffuse, sparse, worse, unfamiliar)
+    # Each miss also holds the target's own noise, so only their differences are errors.
+    misses = [power(target - b.mean).sum((1, 2))[cases.seen].sum() for b in (diffuse, sparse, both)]
+    expected = both.errors[cases.seen].sum() + 1e-20
+    losses = [math.log(max(0.1, 1 + float((miss - misses[2]) / expected))) for miss in misses[:2]]
+    return [float(hidden), float(seen)], losses

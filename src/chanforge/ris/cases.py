@@ -122,6 +122,9 @@ def _checked(given: dict[str, Any]) -> dict[str, np.ndarray]:
         arrays["noise_variance"] = _variances(given, "noise_variance", cases)
     if np.size(given.get("pilots", ())):
         pilots = _numbers(given, "pilots", "iufc")
+        if pilots.ndim == 2 and antennas == 1:
+            # MATLAB drops a last axis of length 1.
+            pilots = pilots[..., None]
         if pilots.ndim != 3 or pilots.shape[::2] != (cases, antennas):
             raise InputError(
                 f"`pilots` has shape {pilots.shape}. Give ({cases}, pilots, {antennas})."
@@ -158,12 +161,14 @@ def _for_each_case(
     given: dict[str, Any], name: str, kinds: str, shape: tuple[int, ...]
 ) -> np.ndarray:
     array = _numbers(given, name, kinds)
-    if array.shape not in (shape, shape[1:], (1, *shape[1:])):
-        raise InputError(
-            f"`{name}` has shape {array.shape}, which doesn't match the channels. "
-            f"Give {shape}, or {shape[1:]} for all cases."
-        )
-    return np.broadcast_to(array, shape).copy()
+    # Axes of length 1 don't count: MATLAB has no vectors, and drops such axes at the end.
+    for wanted in (shape, shape[1:]):
+        if array.squeeze().shape == tuple(size for size in wanted if size != 1):
+            return np.broadcast_to(array.reshape(wanted), shape).copy()
+    raise InputError(
+        f"`{name}` has shape {array.shape}, which doesn't match the channels. "
+        f"Give {shape}, or {shape[1:]} for all cases."
+    )
 
 
 def _mask(given: dict[str, Any], cases: int, elements: int) -> np.ndarray:

@@ -1,115 +1,33 @@
-"""A Gibbs sampler over G₂, D and u, and learning their statistics with it.
-
-Given two of the links, the observations are linear in the third, whose posterior is Gaussian.
-"""
+"""Learning the mean and covariance of each link from cascades."""
 
 import math
 from collections.abc import Iterable
-from typing import NamedTuple
 
 import torch
 from jaxtyping import Complex, Float
 from torch import Tensor
 
-from chanforge.diffusion.gaussian import MatrixNormal, Posterior, Probes, root
+from chanforge.diffusion.gaussian import MatrixNormal, root
 from chanforge.networks.magnitudes import power
 from chanforge.progress import track
+from chanforge.ris.chain import Chain
 from chanforge.ris.evidence import Evidence
 from chanforge.ris.linear import axis_covariances, learn_mean
+from chanforge.ris.links import Priors
 
-# The SNR at which a chain starts. There it moves freely, and can't be trapped.
-_HOTTEST = 0.3
 # For cases of up to 1,024 entries. Larger ones pin the links more firmly, and get a lower SNR.
 _LEARNING_SNR, _LEARNING_ENTRIES = 10.0, 1024
+# Of that SNR, at the first stage.
+_HOTTEST = 0.15
 _MOST_CASES, _FEWEST_CASES, _MOST_ENTRIES = 4000, 400, 2**22
-_LEARNING_OVERSHOOT = 0.78
+_LEARNING_OVERSHOOT, _SWEEPS_A_STAGE = 0.78, 2
 # Directions of a covariance, against their mean power. Each one kept slows every sweep.
 _WEAKEST_LEARNED, _WEAKEST_KEPT = 2e-3, 1e-2
 _BLOCK_ENTRIES = 2**19
 
 
-class Priors(NamedTuple):
-    """Of G₂ (antennas × second), Dᵀ (first × second) and u (first × 1)."""
-
-    station: MatrixNormal
-    between: MatrixNormal
-    user: MatrixNormal
-
-
-class Chain:
-    """The three links of each case, started from the priors.
-
-    The data can't tell a link's gain at an element from the next link's: only the priors can, and
-    plain Gibbs steps creep along those valleys. Adler's over-relaxation lands `overshoot` of the
-    way to the far side of each conditional mean. It keeps the posterior, and travels far faster.
-    """
-
-    def __init__(self, priors: Priors, cases: int, overshoot: float, random: torch.Generator):
-        self.links = [prior.draw(cases, random) for prior in priors]
-        self.overshoot, self._random = overshoot, random
-
-    def cascade(
-        self, between: Tensor | None = None
-    ) -> Complex[Tensor, "cases first antennas second"]:
-        station, own, user = self.links
-        return ((own if between is None else between) * user)[:, :, None] * station[:, None]
-
-    def sweep(self, priors: Priors, evidence: Evidence) -> Complex[Tensor, "cases first second"]:
-        """Redraw each link in turn. Returns the mean of Dᵀ given the other two."""
-        observed, precision = evidence.observed, evidence.precision
-        onward = self.links[1] * self.links[2]
-        weights = precision * power(onward).sum(1)
-        matched = (observed * onward.conj()[:, :, None]).sum(1) * precision[:, None]
-        self._redraw(
-            0, Posterior(priors[0], None, weights).probed(self._probes(0, evidence)), matched
-        )
-
-        station, between, _ = self.links
-        weights = precision * power(station).sum(1)
-        matched = (observed * station.conj()[:, None]).sum(2) * precision[:, None]
-        rows = (power(between) * weights[:, None]).sum(2)
-        posterior = Posterior(priors[2], rows, None).probed(self._probes(2, evidence))
-        self._redraw(2, posterior, (matched * between.conj()).sum(2, keepdim=True))
-
-        user = self.links[2]
-        posterior = Posterior(priors[1], power(user)[..., 0], weights).probed(
-            self._probes(1, evidence)
-        )
-        return self._redraw(1, posterior, matched * user.conj())
-
-    def _redraw(self, link: int, posterior: Posterior, weighted: Tensor) -> Tensor:
-        mean = posterior.mean(weighted)
-        fresh = math.sqrt(1 - self.overshoot**2) * posterior.deviation(self._random)
-        self.links[link] = mean + self.overshoot * (mean - self.links[link]) + fresh
-        return mean
-
-    def _probes(self, link: int, evidence: Evidence) -> Probes | None:
-        """The pilots as readings of one link."""
-        if (pilots := evidence.pilots) is None:
-            return None
-        station, between, user = self.links
-        incoming = pilots.first * user.mT
-        outgoing = pilots.second[:, :, None] * station[:, None]
-        if link == 0:
-            left = torch.eye(station.shape[1], device=station.device).to(torch.complex64)[
-                None, None
-            ]
-            right = (pilots.second * (incoming @ between))[:, :, None]
-        elif link == 1:
-            left, right = incoming[:, :, None], outgoing
-        else:
-            left = pilots.first[:, :, None] * (outgoing @ between.mT[:, None])
-            right = user.new_ones(1, 1, 1, 1)
-        return Probes(left, right, pilots.received, pilots.noise)
-
-
-def cooling(sweeps: int, final_snr: float) -> list[float]:
-    """The SNR to believe at each sweep. Rising slowly, it keeps a chain out of false valleys."""
-    return [_HOTTEST * (final_snr / _HOTTEST) ** (sweep / sweeps) for sweep in range(sweeps)]
-
-
 def learn_priors(training: Evidence, sweeps: int, random: torch.Generator) -> Priors:
-    """Stochastic EM: a sweep of one chain for each case, then the moments of what they drew.
+    """Stochastic EM: a few sweeps of one chain for each case, then the moments of what they drew.
 
     Full channels don't reveal the links either, so they are treated like any observation.
     Large or partial cases get twice `sweeps`.
@@ -127,16 +45,19 @@ def learn_priors(training: Evidence, sweeps: int, random: torch.Generator) -> Pr
     snr = _LEARNING_SNR * min(1.0, _LEARNING_ENTRIES / entries) ** 0.6
     level = training.precision.new_full((1, 1), snr)
     blocks = [block.degraded(level, random) for block in blocks]
-    chains = [Chain(priors, len(block), _LEARNING_OVERSHOOT, random) for block in blocks]
-    warm_up = cooling(sweeps // 5, snr)
-    for sweep in track(range(sweeps), "Learning the links"):
-        for chain, block in zip(chains, blocks, strict=True):
-            chain.sweep(priors, block.capped(warm_up[sweep]) if sweep < len(warm_up) else block)
-        if sweep >= len(warm_up) // 2:
-            _level(chains)
-            drawn = zip(*(chain.links for chain in chains), strict=True)
-            least = _WEAKEST_KEPT if sweep == sweeps - 1 else _WEAKEST_LEARNED
-            priors = Priors(*(_moments(torch.cat(link), least) for link in drawn))
+    chains = [Chain(priors, block, snr, random) for block in blocks]
+    stages = math.ceil(sweeps / _SWEEPS_A_STAGE)
+    for stage in track(range(stages), "Learning the links"):
+        for chain in chains:
+            # Hotter at first, so that the chains forget the first guess.
+            chain.tune(priors, snr * _HOTTEST ** max(0.0, 1 - 5 * stage / stages))
+            chain.overshoot = _LEARNING_OVERSHOOT
+            for _ in range(_SWEEPS_A_STAGE):
+                chain.sweep()
+        _level(chains)
+        drawn = zip(*(chain.links for chain in chains), strict=True)
+        least = _WEAKEST_KEPT if stage == stages - 1 else _WEAKEST_LEARNED
+        priors = Priors(*(_moments(torch.cat(link), least) for link in drawn))
     return priors
 
 

@@ -1,7 +1,8 @@
 """What every double-RIS estimator provides."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar, NamedTuple
+from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 from jaxtyping import Complex, Float
@@ -12,15 +13,17 @@ from chanforge.ris.evidence import Evidence
 from chanforge.storage.model_file import State
 
 
-class Belief(NamedTuple):
-    """An estimate, and each element's expected squared error."""
+@dataclass(frozen=True)
+class Belief:
+    """An estimate, each element's expected squared error, and how many cases defied the model."""
 
     mean: Complex[Tensor, "cases first antennas second"]
     errors: Float[Tensor, "cases second"]
+    unfamiliar: int = 0
 
 
 class Estimator(ABC):
-    """A fitted method, at unit scale. `Model` adds checks, scales, blocks of cases and files."""
+    """A fitted method, at unit scale. `RisModel` adds checks, scales, blocks of cases and files."""
 
     # The default length of training, for methods that iterate.
     steps: ClassVar[int] = 0
@@ -41,6 +44,14 @@ class Estimator(ABC):
     @classmethod
     def restore(cls, state: State, moments: MatrixNormal, shape: tuple[int, ...]) -> "Estimator":
         return cls(moments)
+
+    def describe(self) -> str | None:
+        """What the training cases showed, as a sentence."""
+        return None
+
+    def adapted(self, evidence: Evidence, seed: int) -> "Estimator":
+        """The estimator for a request, of which `evidence` is a sample."""
+        return self
 
     @abstractmethod
     def estimate(self, evidence: Evidence, random: torch.Generator) -> Belief | Tensor:

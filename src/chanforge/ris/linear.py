@@ -91,16 +91,6 @@ def axis_covariances(training: Evidence, mean: Tensor | None = None) -> list[Ten
     ] + [(sums[2] - noise.diag()) / pairs.clamp(min=1e-20)]
 
 
-def elements_are_correlated(training: Evidence) -> bool:
-    """Whether the typical element of RIS₂ has a neighbour that says anything about it."""
-    second = axis_covariances(training)[2]
-    spread = second.diag().real.clamp(min=1e-20).sqrt()
-    others = (second.abs() / spread[:, None] / spread).fill_diagonal_(0)
-    samples = _reliability(training).square().sum(0).mean() * training.observed[0, ..., 0].numel()
-    # A correlation of 0.1 explains 1% of an element's power. The rest allows for sampling error.
-    return bool(others.amax(1).median() > 0.1 + 2 / samples.sqrt())
-
-
 def _reliability(training: Evidence) -> Tensor:
     """The signal's share of the observed power, so that noisy cases count for less."""
     return training.precision / (1 + training.precision)

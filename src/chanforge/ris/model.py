@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,7 +22,8 @@ from chanforge.ris.cdm import Cdm
 from chanforge.ris.evidence import Evidence, per_case, unit_evidence
 from chanforge.ris.files import write_arrays
 from chanforge.ris.interface import Belief, Estimator
-from chanforge.ris.linear import Lmmse, ZeroFill, elements_are_correlated, learn_moments
+from chanforge.ris.linear import Lmmse, ZeroFill, learn_moments
+from chanforge.ris.mismatch import FEWEST_TO_RELEARN
 from chanforge.ris.system import MOST_ENTRIES
 from chanforge.storage.atomic import PathLike
 from chanforge.storage.model_file import State, read_model, write_model
@@ -41,11 +42,10 @@ METHODS: dict[str, type[Estimator]] = {
 }
 FEWEST_CASES = 10
 _BLOCK_ENTRIES = 2**18
-_UNCORRELATED = (
-    "The training data shows no correlation between the elements of RIS₂, as at a spacing of half "
-    "a wavelength. Hidden elements can't be inferred from seen ones: without pilots, no method "
-    "gets the NMSE below the hidden share."
-)
+# A few cases of any site look unfamiliar by chance.
+_STRAY_SHARE = 0.05
+# A request is compared with the training cases by a sample of it.
+_SAMPLED_CASES, _SAMPLED_ENTRIES = 1000, 2**21
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,18 +61,16 @@ class Estimate:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Model:
+class RisModel:
     """Estimates full channels at any SNR, mask and scale. Made by `fit` or `load_model`."""
 
     method: str
     estimator: Estimator
     shape: tuple[int, ...]
-    correlated: bool
 
     def __repr__(self) -> str:
         return f"<Double-RIS model {self.method!r}: {sizes_text(self.shape)}>"
 
-    @torch.no_grad()
     def estimate(
         self,
         cases: Cases,
@@ -90,25 +88,42 @@ class Model:
             guidance: for `cdm`, the paper's λ₂. The default is 1.
         """
         estimator = self._configured(cases, samples, sampler, guidance)
-        random = torch.Generator(estimator.moments.mean.device).manual_seed(checked_seed(seed))
-        channels, expected = np.empty_like(cases.observed), []
-        for rows, evidence, amplitude in self._blocks(cases, "Estimating"):
+        device, seed = estimator.moments.mean.device, checked_seed(seed)
+        estimator = estimator.adapted(_sample_of(cases, device), seed)
+        channels = np.empty_like(cases.observed)
+        drawn = np.empty((len(cases), samples, *self.shape), channels.dtype)
+        readings = 0 if cases.pilots is None else cases.pilots[0].size
+        size = max(1, _BLOCK_ENTRIES // (math.prod(self.shape) * (1 + readings // 16)))
+
+        @torch.no_grad()
+        def work(block: int) -> tuple[np.ndarray, int] | None:
+            rows = slice(block * size, (block + 1) * size)
+            evidence, amplitude = unit_evidence(cases[rows], device)
+            key = int(np.random.SeedSequence([seed, block]).generate_state(1)[0])
+            random = torch.Generator(device).manual_seed(key)
             result = estimator.estimate(evidence, random)
-            mean, errors = result if isinstance(result, Belief) else (result, None)
-            channels[rows] = _rescaled(mean, amplitude)
-            if errors is not None:
-                expected.append(errors.sum(1) / (errors.sum(1) + power(mean).sum((1, 2, 3))))
-        drawn = np.empty((len(cases), samples, *self.shape), channels.dtype) if samples else None
-        if drawn is not None:
-            for rows, evidence, amplitude in self._blocks(cases, "Sampling"):
-                for index in range(samples):
-                    drawn[rows, index] = _rescaled(estimator.draw(evidence, random), amplitude)
-        return Estimate(channels, torch.cat(expected).cpu().numpy() if expected else None, drawn)
+            channels[rows] = _rescaled(
+                result.mean if isinstance(result, Belief) else result, amplitude
+            )
+            for index in range(samples):
+                drawn[rows, index] = _rescaled(estimator.draw(evidence, random), amplitude)
+            return (
+                (_expected_nmse(result), result.unfamiliar) if isinstance(result, Belief) else None
+            )
+
+        blocks = range(math.ceil(len(cases) / size))
+        reports = [report for block in track(blocks, "Estimating") if (report := work(block))]
+        if (unfamiliar := sum(count for _, count in reports)) > _STRAY_SHARE * len(cases):
+            logger.warning(
+                f"{unfamiliar:,} of {len(cases):,} cases are unlike the model's training cases, "
+                "and were estimated without the learned correlations. A model fitted to such "
+                "cases may do better."
+            )
+        expected = np.concatenate([ratios for ratios, _ in reports]) if reports else None
+        return Estimate(channels, expected, drawn if samples else None)
 
     def save(self, path: PathLike) -> None:
-        state = State(
-            {"ris_method": self.method, "shape": self.shape, "correlated": self.correlated}
-        )
+        state = State({"ris_method": self.method, "shape": self.shape})
         parts = {"moments": self.estimator.moments.state(), "estimator": self.estimator.state()}
         write_model(path, state.with_parts(**parts))
 
@@ -116,7 +131,7 @@ class Model:
         self, cases: Cases, samples: int, sampler: str | None, guidance: int | float | None
     ) -> Estimator:
         """The estimator for this request, once the request is known to be sound."""
-        observed, mask, _ = cases.observations()
+        observed = cases.observations()[0]
         if cases.shape != self.shape:
             raise InputError(
                 f"{cases.source}: the cases have shape {sizes_text(cases.shape)}, and the model "
@@ -126,20 +141,11 @@ class Model:
         if samples and not self.estimator.draws_samples:
             drawing = ", ".join(name for name, kind in METHODS.items() if kind.draws_samples)
             raise InputError(f"The method {self.method!r} draws no samples. These do: {drawing}.")
-        if not (self.correlated or mask.all()):
-            logger.warning(_UNCORRELATED)
         if isinstance(self.estimator, Cdm):
             return self.estimator.steered(sampler, guidance)
         if sampler is not None or guidance is not None:
             raise InputError(f"The sampler and guidance belong to 'cdm', not to {self.method!r}.")
         return self.estimator
-
-    def _blocks(self, cases: Cases, description: str) -> Iterator[tuple[slice, Evidence, Tensor]]:
-        readings = 0 if cases.pilots is None else cases.pilots[0].size
-        size = max(1, _BLOCK_ENTRIES // (math.prod(self.shape) * (1 + readings // 16)))
-        for start in track(range(0, len(cases), size), description):
-            rows = slice(start, start + size)
-            yield rows, *unit_evidence(cases[rows], self.estimator.moments.mean.device)
 
 
 def fit(
@@ -149,7 +155,7 @@ def fit(
     steps: int | None = None,
     seed: int = 0,
     device: str | None = None,
-) -> Model:
+) -> RisModel:
     """Learn from full channels where `training` has them, and elsewhere from its observations.
 
     Args:
@@ -161,16 +167,15 @@ def fit(
     steps = kind.steps if steps is None else whole_number("The number of steps", steps)
     sets = [training] if isinstance(training, Cases) else list(training)
     evidence = _pooled(sets, choose_device(device))
-    correlated = elements_are_correlated(evidence)
-    if not correlated:
-        logger.warning(_UNCORRELATED)
     with job(method, steps, seed, evidence):
         estimator = kind.fit(evidence, learn_moments(evidence), steps, seed)
-    return Model(method, estimator, sets[0].shape, correlated)
+    if finding := estimator.describe():
+        logger.info(finding)
+    return RisModel(method, estimator, sets[0].shape)
 
 
-def load_model(path: PathLike, *, device: str | None = None) -> Model:
-    """The model that `Model.save` or `chanforge ris fit` wrote to `path`."""
+def load_model(path: PathLike, *, device: str | None = None) -> RisModel:
+    """The model that its `save` or `chanforge ris fit` wrote to `path`."""
     state = read_model(path)
     method = state.settings.get("ris_method")
     if method not in METHODS:
@@ -178,7 +183,7 @@ def load_model(path: PathLike, *, device: str | None = None) -> Model:
     shape = tuple(state.settings["shape"])
     moments = MatrixNormal.restore(state.part("moments"), choose_device(device))
     estimator = METHODS[method].restore(state.part("estimator"), moments, shape)
-    return Model(method, estimator, shape, state.settings["correlated"])
+    return RisModel(method, estimator, shape)
 
 
 def _pooled(sets: list[Cases], device: torch.device) -> Evidence:
@@ -211,6 +216,19 @@ def _pooled(sets: list[Cases], device: torch.device) -> Evidence:
             "case, so nothing can be learned about them. Add cases with other masks."
         )
     return pooled
+
+
+def _sample_of(cases: Cases, device: torch.device) -> Evidence:
+    """Evenly spread cases, without their pilots and without any that are all zero."""
+    most = max(FEWEST_TO_RELEARN, min(_SAMPLED_CASES, _SAMPLED_ENTRIES // math.prod(cases.shape)))
+    rows = np.linspace(0, len(cases) - 1, min(most, len(cases))).round().astype(int)
+    evidence, _ = unit_evidence(cases[rows].without_pilots(), device)
+    return evidence[evidence.observed.flatten(1).any(1)]
+
+
+def _expected_nmse(belief: Belief) -> np.ndarray:
+    errors = belief.errors.sum(1)
+    return (errors / (errors + power(belief.mean).sum((1, 2, 3))).clamp(min=1e-20)).cpu().numpy()
 
 
 def _rescaled(unit: Tensor, amplitude: Tensor) -> np.ndarray:

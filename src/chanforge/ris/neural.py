@@ -9,9 +9,8 @@ from torch import Tensor, nn
 
 from chanforge.diffusion.gaussian import MatrixNormal
 from chanforge.diffusion.losses import noise_like
-from chanforge.ris.bayes import Bayes, posterior_draw
+from chanforge.ris.bayes import Bayes
 from chanforge.ris.evidence import SHARPEST, Evidence, Pilots, amplitudes, per_case, per_element
-from chanforge.ris.factors import learn_priors
 from chanforge.ris.interface import Estimator
 from chanforge.ris.system import PATTERNS, draw_masks
 from chanforge.storage.model_file import State
@@ -27,8 +26,8 @@ _BATCH_PIXELS = 4096
 class Lessons:
     """Batches of training channels, each observed afresh under a random mask and SNR."""
 
-    def __init__(self, training: Evidence, seed: int) -> None:
-        self._channels = _completed(training, seed)
+    def __init__(self, training: Evidence, moments: MatrixNormal, seed: int) -> None:
+        self._channels = _completed(training, moments, seed)
         _, first, _, second = self._channels.shape
         self._size = int(np.clip(_BATCH_PIXELS // (first * second), 4, 32))
         random = np.random.default_rng(seed)
@@ -66,7 +65,7 @@ class NetworkEstimator(Estimator):
         cls, training: Evidence, moments: MatrixNormal, steps: int, seed: int
     ) -> "NetworkEstimator":
         estimator = cls(moments, tuple(training.observed.shape[1:]), seed)
-        estimator._train(Lessons(training, seed), steps, seed)
+        estimator._train(Lessons(training, moments, seed), steps, seed)
         return estimator
 
     def state(self) -> State:
@@ -93,15 +92,15 @@ def uniform(random: torch.Generator, *shape: int) -> Tensor:
     return torch.rand(shape, generator=random, device=random.device)
 
 
-def _completed(training: Evidence, seed: int) -> Tensor:
+def _completed(training: Evidence, moments: MatrixNormal, seed: int) -> Tensor:
     """Full channels to learn from: a partial or noisy case is replaced by a posterior draw."""
     partial = (training.precision < SHARPEST).any(1).nonzero()[:, 0]
     if not len(partial):
         return training.observed
     random = torch.Generator(training.observed.device).manual_seed(seed)
-    priors, channels = learn_priors(training, Bayes.steps, random), training.observed.clone()
+    default, channels = Bayes.fit(training, moments, Bayes.steps, seed), training.observed.clone()
     for rows in partial.split(256):
-        channels[rows] = posterior_draw(priors, training[rows], random)
+        channels[rows] = default.draw(training[rows], random)
     return channels
 
 

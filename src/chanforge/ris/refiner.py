@@ -56,8 +56,9 @@ def plane_counts(antennas: int, rank_one: bool) -> tuple[int, int]:
 
 def view(moments: MatrixNormal, evidence: Evidence, rank_one: bool) -> NetworkInput:
     smooth, observed = LinearFilter(moments, evidence), evidence.observed
-    linear, errors = smooth.belief()
-    errors = (errors / observed[0, ..., 0].numel()).clamp(min=1e-6)
+    belief = smooth.belief()
+    linear = belief.mean
+    errors = (belief.errors / observed[0, ..., 0].numel()).clamp(min=1e-6)
     seen = per_element(evidence.seen)
     candidates = [linear * per_element(errors), (observed - linear) * seen]
     if rank_one:

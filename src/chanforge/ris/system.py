@@ -1,6 +1,7 @@
 """The double-RIS uplink of the paper's equations (1), (2), (9) and (20)."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,8 +15,10 @@ from chanforge.ris.cases import Cases
 PATTERNS = ("random", "regular", "block")
 MOST_ENTRIES = 2**28
 MOST_ELEMENTS = 1024
+MOST_LINK_PATHS = 64
 
 Surface = int | str | tuple[int, ...]
+PathCounts = int | str | Sequence[int]
 
 
 class Links(NamedTuple):
@@ -38,6 +41,8 @@ def simulate(
     spacing: int | float = 0.25,
     k_factor: int | float = 0.0,
     antenna_correlation: int | float = 0.0,
+    paths: PathCounts | None = None,
+    diffuse: int | float = 0.0,
     mask_ratio: int | float = 0.2,
     mask_pattern: str = "random",
     snr: int | float = 10.0,
@@ -51,6 +56,9 @@ def simulate(
         spacing: between elements, in wavelengths.
         k_factor: the Rician factor of each link, as a ratio of powers.
         antenna_correlation: between neighbouring antennas; it falls exponentially with distance.
+        paths: makes the links sparse, with this many plane waves each. Three numbers are for
+            G₂, D and u. Without it, all of a link's fading is diffuse.
+        diffuse: the share of each sparse link's fading power that stays diffuse.
         mask_ratio, mask_pattern, snr, pilots: as for `observe`.
     """
     count, antennas = whole_number("The count", count), whole_number("The antennas", antennas)
@@ -58,6 +66,10 @@ def simulate(
     real_number("The spacing", spacing, 0)
     real_number("The K-factor", k_factor, 0)
     real_number("The antenna correlation", antenna_correlation, 0, 1)
+    real_number("The diffuse share", diffuse, 0, 1, ends="[]")
+    if paths is None and diffuse:
+        raise InputError("A diffuse share needs a number of paths: without one, all is diffuse.")
+    counts = None if paths is None else _path_counts(paths)
     sizes = (antennas, *map(math.prod, surfaces))
     if max(sizes) > MOST_ELEMENTS or count * math.prod(sizes) > MOST_ENTRIES:
         raise InputError(
@@ -66,7 +78,9 @@ def simulate(
         )
     random = np.random.default_rng([checked_seed(seed), 0])
     first, second = (element_positions(surface, spacing) for surface in surfaces)
-    links = draw_links(count, antennas, first, second, random, k_factor, antenna_correlation)
+    links = draw_links(
+        count, antennas, first, second, random, k_factor, antenna_correlation, counts, diffuse
+    )
     return observe(
         links.cascade(),
         mask_ratio=mask_ratio,
@@ -150,17 +164,26 @@ def draw_links(
     random: np.random.Generator,
     k_factor: int | float = 0.0,
     antenna_correlation: int | float = 0.0,
+    paths: Sequence[int] | None = None,
+    diffuse: int | float = 0.0,
 ) -> Links:
     """Links of unit mean power between surfaces with elements at `first` and `second`."""
     index = np.arange(antennas)
     station = element_positions((antennas,), 0.5)
     at_station = _root(antenna_correlation ** np.abs(index[:, None] - index))
     at_first, at_second = _root(correlation(first)), _root(correlation(second))
-    scattered = (
+    scattered: Sequence[np.ndarray] = (
         at_station @ _white(random, count, antennas, len(second)) @ at_second,
         at_second @ _white(random, count, len(second), len(first)) @ at_first,
         _white(random, count, len(first)) @ at_first,
     )
+    if paths is not None:
+        ends = ((station, second), (second, first), (first, np.zeros((1, 2))))
+        scattered = [
+            math.sqrt(diffuse) * rich
+            + math.sqrt(1 - diffuse) * _sparse(random, count, number, *pair).reshape(rich.shape)
+            for rich, number, pair in zip(scattered, paths, ends, strict=True)
+        ]
     # The lines of sight belong to the site, so they are the same under every seed.
     direct = (
         np.outer(_steering(station, 10), _steering(second, 35)),
@@ -193,6 +216,34 @@ def draw_masks(
         return (index + random.integers(elements, size=(count, 1))) * hidden % elements >= hidden
     start = random.integers(elements - hidden + 1, size=(count, 1))
     return (index < start) | (index >= start + hidden)
+
+
+def _path_counts(paths: PathCounts) -> list[int]:
+    counts: list = list(paths) if np.ndim(paths) else [paths]  # type: ignore[arg-type]
+    if isinstance(paths, str):
+        counts = [int(part) if part.strip().isdecimal() else part for part in paths.split(",")]
+    if len(counts) not in (1, 3):
+        raise InputError(
+            f"The paths are {paths!r}. Give one number for all links, or three, such as 2,3,1: "
+            "from RIS₂ to the station, between the surfaces, and from the user."
+        )
+    return [whole_number("The number of paths", n, 1, MOST_LINK_PATHS) for n in counts * 3][:3]
+
+
+def _sparse(
+    random: np.random.Generator, count: int, paths: int, rows: np.ndarray, columns: np.ndarray
+) -> Complex[np.ndarray, "cases rows columns"]:
+    """Plane waves with Rayleigh gains, from directions spread evenly over the sphere.
+
+    That is the scattering whose correlation is Ω, so only the number of paths sets the two apart.
+    """
+
+    def waves(positions: np.ndarray) -> np.ndarray:
+        directions = random.standard_normal((count, paths, 3))
+        directions /= np.linalg.norm(directions, axis=2, keepdims=True)
+        return np.exp(2j * np.pi * directions[..., :2] @ positions.T).astype(np.complex64)
+
+    return (waves(rows) * _white(random, count, paths, 1) / math.sqrt(paths)).mT @ waves(columns)
 
 
 def _root(covariance: np.ndarray) -> np.ndarray:

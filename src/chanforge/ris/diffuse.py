@@ -1,0 +1,116 @@
+"""The posterior under learned Gaussian priors of the three links, by averaging chains."""
+
+from typing import NamedTuple
+
+import torch
+from jaxtyping import Bool, Complex
+from torch import Tensor
+
+from chanforge.diffusion.gaussian import MatrixNormal, root
+from chanforge.networks.magnitudes import power
+from chanforge.ris.chain import Chain
+from chanforge.ris.evidence import Evidence
+from chanforge.ris.interface import Belief
+from chanforge.ris.links import Priors
+from chanforge.ris.mismatch import reconciled
+
+
+class Schedule(NamedTuple):
+    """A chain cools through `snrs`, and is then averaged. Its filters are rebuilt at each stage."""
+
+    chains: int
+    snrs: tuple[float, ...]
+    cooling_sweeps: int
+    averaged_stages: int
+    averaged_sweeps: int
+
+
+# Each independent row of D shows anew how the gains at RIS₂ divide between D and G₂. With
+# `_FIRM_ROWS` of them a chain starts near the truth, and has little to explore.
+_LOOSE = Schedule(2, (1.0, 2.0, 4.0, 8.0, 16.0), 8, 4, 16)
+_FIRM = Schedule(1, (2.0, 8.0), 7, 2, 16)
+_FIRM_ROWS, _FIRM_SEEN = 28, 0.7
+# Less while cooling, as a chain that overshoots far also forgets its start slowly.
+_COOLING_OVERSHOOT, _OVERSHOOT = 0.84, 0.94
+# Chains believe no SNR above this, where they would hardly move.
+_COLDEST = 45.0
+# In nats: how much better independent elements must explain a case than the learned priors do.
+_FAMILIAR_ODDS = 4.0
+
+
+def diffuse_belief(
+    priors: Priors, evidence: Evidence, random: torch.Generator
+) -> tuple[Belief, Bool[Tensor, " cases"]]:
+    """The mean of the chains with its error, and which cases contradict the priors."""
+    schedule, means, spreads = _schedule(priors, evidence), [], []
+    for _ in range(schedule.chains):
+        chain = _cooled_chain(priors, evidence, schedule, random)
+        for _ in range(schedule.averaged_stages):
+            chain.tune(priors, _COLDEST)
+            mean, spread = _stage_mean(chain, schedule.averaged_sweeps)
+            means.append(mean)
+            spreads.append(spread)
+    mean = torch.stack(means).mean(0)
+    # Stages differ by what each has not explored, and their mean is off by a share of that again.
+    apart = power(torch.stack(means) - mean).sum((0, 2, 3)) / max(1, len(means) - 1)
+    errors = torch.stack(spreads).mean(0) + apart * (1 + 1 / len(means))
+    return reconciled(Belief(mean, errors), evidence, _COLDEST), _contradicted(priors, chain)
+
+
+def diffuse_draw(
+    priors: Priors, evidence: Evidence, random: torch.Generator
+) -> tuple[Complex[Tensor, "cases first antennas second"], Bool[Tensor, " cases"]]:
+    """A draw of each case's posterior, and which cases contradict the priors."""
+    schedule = _schedule(priors, evidence)
+    chain = _cooled_chain(priors, evidence, schedule, random)
+    for _ in range(schedule.averaged_stages):
+        chain.tune(priors, _COLDEST)
+        for _ in range(schedule.averaged_sweeps):
+            chain.sweep()
+    drawn = Belief(chain.cascade(), torch.zeros_like(evidence.precision))
+    return reconciled(drawn, evidence).mean, _contradicted(priors, chain)
+
+
+def _schedule(priors: Priors, evidence: Evidence) -> Schedule:
+    if priors.between.row_root.shape[1] < _FIRM_ROWS:
+        return _LOOSE
+    if evidence.seen.float().mean() >= _FIRM_SEEN:
+        return _FIRM
+    return _LOOSE._replace(chains=1)
+
+
+def _cooled_chain(
+    priors: Priors, evidence: Evidence, schedule: Schedule, random: torch.Generator
+) -> Chain:
+    chain = Chain(priors, evidence, schedule.snrs[0], random)
+    chain.overshoot = _COOLING_OVERSHOOT
+    for snr in schedule.snrs:
+        chain.tune(priors, snr)
+        for _ in range(schedule.cooling_sweeps):
+            chain.sweep()
+    chain.overshoot = _OVERSHOOT
+    return chain
+
+
+def _stage_mean(chain: Chain, sweeps: int) -> tuple[Tensor, Tensor]:
+    """The mean over `sweeps`, and for each element the squared distance of two draws from it."""
+    first = chain.cascade()
+    total = torch.zeros_like(first)
+    for _ in range(sweeps):
+        # G₂'s conditional mean in place of its draw: the same average, with less noise.
+        station, onward = chain.sweep()
+        total.addcmul_(onward[:, :, None], station[:, None], value=1 / sweeps)
+    return total, (power(first - total) + power(chain.cascade() - total)).sum((1, 2)) / 2
+
+
+def _contradicted(priors: Priors, chain: Chain) -> Tensor:
+    rival = chain.log_evidence(_independent(priors.between))
+    return rival - chain.log_evidence(priors.between) > _FAMILIAR_ODDS
+
+
+def _independent(between: MatrixNormal) -> MatrixNormal:
+    """A prior of Dᵀ with the same rows and power, but no mean and no correlation along RIS₂."""
+    mean, elements = between.mean, between.mean.shape[1]
+    rows = power(between.column_root).sum() * between.row_root @ between.row_root.mH
+    columns = torch.eye(elements, dtype=mean.dtype, device=mean.device)
+    return MatrixNormal(0 * mean, root((rows + mean @ mean.mH) / elements, 1e-3), columns)
