@@ -28,7 +28,7 @@ class Schedule(NamedTuple):
 # Each independent row of D shows anew how the gains at RIS₂ divide between D and G₂. With
 # `_FIRM_ROWS` of them a chain starts near the truth, and has little to explore.
 _LOOSE = Schedule(2, (1.0, 2.0, 4.0, 8.0, 16.0), 8, 4, 16)
-_FIRM = Schedule(1, (2.0, 8.0), 7, 2, 16)
+_FIRM = Schedule(1, (6.0, 20.0), 7, 2, 16)
 _FIRM_ROWS, _FIRM_SEEN = 28, 0.7
 # Less while cooling, as a chain that overshoots far also forgets its start slowly.
 _COOLING_OVERSHOOT, _OVERSHOOT = 0.84, 0.94

@@ -5,7 +5,7 @@ A chain started at random has twists in those phases, which take hundreds of swe
 """
 
 import torch
-from jaxtyping import Complex
+from jaxtyping import Complex, Float
 from torch import Tensor
 
 from chanforge.diffusion.gaussian import MatrixNormal
@@ -15,6 +15,8 @@ from chanforge.ris.links import Correlator, Priors
 
 _POWER_ITERATIONS = 3
 _TINY = 1e-12
+# The most of a column's power to take for signal, as its magnitude is only a guess yet.
+_CLEANEST = 0.93
 
 
 def starting_links(priors: Priors, evidence: Evidence, correlator: Correlator) -> list[Tensor]:
@@ -24,18 +26,21 @@ def starting_links(priors: Priors, evidence: Evidence, correlator: Correlator) -
         station = _unit(correlator.with_onward(correlator.with_station(station)), 1)
     onward = correlator.with_station(station)
     strengths = power(onward).mean(1, keepdim=True)
-    # Elements and links that are mostly noise get less say.
-    clean = (1 - 1 / (strengths * evidence.precision[:, None] + _TINY)).clamp(0.05, 1).sqrt()
+    signal = (1 - 1 / (strengths[:, 0] * evidence.precision + _TINY)).clamp(0.05, _CLEANEST)
+    signal = signal * evidence.seen
+    station = station * (strengths * signal[:, None]).sqrt()
+    onward = onward * (strengths + _TINY).rsqrt()
 
-    along_second = _coupling(priors.between, _unit(onward, 1) * clean)
-    along_second += _coupling(priors.station, station * clean).conj()
-    turn = _synchronised(along_second)[:, None]
-    station = station * turn.conj() * (strengths.sqrt() * clean)
-    onward = onward * turn * (strengths + _TINY).rsqrt()
+    misfit = _misfit(priors.between, onward, signal)
+    misfit += _misfit(priors.station, station, signal).conj()
+    turn = _synchronised(misfit)[:, None]
+    station, onward = station * turn.conj(), onward * turn
 
     between = priors.between
     transposed = MatrixNormal(between.mean.mT, between.column_root, between.row_root)
-    turn = _synchronised(_coupling(transposed, _unit(onward.mT, 1)))[..., None]
+    noise = ((1 - signal) * evidence.seen).sum(1, keepdim=True)
+    signal = (1 - noise / (power(onward).sum(2) + _TINY)).clamp(0.05, _CLEANEST)
+    turn = _synchronised(_misfit(transposed, _unit(onward.mT, 1), signal))[..., None]
     user = turn.conj() * (power(onward).sum(2, keepdim=True) + _TINY).sqrt()
     user = _unit(user, 1) * _second_moments(priors.user)[0, 0].real.sqrt()
     between_start = onward / user
@@ -53,21 +58,29 @@ def _second_moments(prior: MatrixNormal) -> Complex[Tensor, "columns columns"]:
     return scatter + prior.mean.mT @ prior.mean.conj()
 
 
-def _coupling(
-    prior: MatrixNormal, columns: Complex[Tensor, "cases rows columns"]
+def _misfit(
+    prior: MatrixNormal,
+    columns: Complex[Tensor, "cases rows columns"],
+    signal: Float[Tensor, "cases columns"],
 ) -> Complex[Tensor, "cases columns columns"]:
-    """Q, such that θᴴQθ is large where `columns`, turned by θ, correlate as under `prior`."""
+    """Q, such that θᴴQθ is minus the log-likelihood under `prior` of `columns` turned by θ.
+
+    `signal` is the share of each column's power that is not noise.
+    """
     expected = _second_moments(prior)
-    expected = expected * (prior.row_root.shape[1] / expected.diagonal().real.mean())
-    return expected * (columns.mH @ columns)
+    scale = (signal / expected.diagonal().real.mean()).sqrt()
+    covariance = expected * (scale[:, :, None] * scale[:, None]) + (1 - signal).diag_embed()
+    gram = columns.mH @ columns
+    level = gram.diagonal(dim1=1, dim2=2).real.mean(1)[:, None, None]
+    return torch.linalg.inv(covariance) * gram * (prior.row_root.shape[1] / (level + _TINY))
 
 
-def _synchronised(coupling: Complex[Tensor, "cases size size"]) -> Complex[Tensor, "cases size"]:
-    """Phases that nearly maximise θᴴQθ: those of the leading eigenvector of Q, normalised."""
-    coupling.diagonal(dim1=1, dim2=2).zero_()
-    scale = (power(coupling).sqrt().sum(2) + _TINY).rsqrt()
-    leading = torch.linalg.eigh(coupling * (scale[:, :, None] * scale[:, None]))[1][..., -1]
-    return (1j * leading.angle()).exp()
+def _synchronised(misfit: Complex[Tensor, "cases size size"]) -> Complex[Tensor, "cases size"]:
+    """Phases that nearly minimise θᴴQθ: those of the last eigenvector of Q, normalised."""
+    scale = (misfit.diagonal(dim1=1, dim2=2).real + _TINY).rsqrt()
+    misfit = misfit * (scale[:, :, None] * scale[:, None])
+    misfit.diagonal(dim1=1, dim2=2).fill_(1)
+    return (1j * torch.linalg.eigh(misfit)[1][..., 0].angle()).exp()
 
 
 def _aligning(link: Tensor, prior: MatrixNormal) -> Tensor:
