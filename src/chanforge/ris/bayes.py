@@ -30,6 +30,7 @@ _FEWEST_TRIALS, _MOST_TRIALS, _TRIAL_ENTRIES = 4, 64, 2**18
 _TRIAL_HIDDEN = 0.25
 # A second model takes time, so it must lower the held-out error by this share.
 _WORTHWHILE = 0.04
+_LONGEST_STEP = 20.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,9 +154,13 @@ def _sparse(shapes: Shapes, evidence: Evidence, random: torch.Generator) -> Beli
 
 
 def _trusting(sampled: Belief, linear: Belief, trust: Tensor, evidence: Evidence) -> Belief:
+    step = sampled.mean - linear.mean
+    # On average a right step is shorter than LMMSE's error. A lost chain extrapolates far beyond.
+    plausible = _LONGEST_STEP * linear.errors / (power(step).sum((1, 2)) + 1e-20)
+    trust = trust * plausible.clamp(max=1).where(~evidence.seen, 1)
     # The error is quadratic in the weight, and least where the weight was put.
     errors = sampled.errors.lerp(linear.errors, (1 - trust).square())
-    mean = linear.mean + per_element(trust) * (sampled.mean - linear.mean)
+    mean = linear.mean + per_element(trust) * step
     return reconciled(Belief(mean, errors), evidence)
 
 

@@ -15,12 +15,12 @@ from chanforge.ris.evidence import Evidence
 from chanforge.ris.linear import axis_covariances, learn_mean
 from chanforge.ris.links import Priors
 
-# For cases of up to 1,024 entries. Larger ones pin the links more firmly, and get a lower SNR.
-_LEARNING_SNR, _LEARNING_ENTRIES = 10.0, 1024
-# Of that SNR, at the first stage.
-_HOTTEST = 0.15
+# At a higher SNR the chains would hardly move. The added noise is modelled, and biases nothing.
+_LEARNING_SNR = 10.0
 _MOST_CASES, _FEWEST_CASES, _MOST_ENTRIES = 4000, 400, 2**22
-_LEARNING_OVERSHOOT, _SWEEPS_A_STAGE = 0.78, 2
+_LEARNING_OVERSHOOT, _SWEEPS_A_STAGE, _STAGES_A_START = 0.78, 2, 5
+# Of the stages. In the rest, the chains forget their last start.
+_STARTING_SHARE = 0.6
 # Directions of a covariance, against their mean power. Each one kept slows every sweep.
 _WEAKEST_LEARNED, _WEAKEST_KEPT = 2e-3, 1e-2
 _BLOCK_ENTRIES = 2**19
@@ -30,27 +30,26 @@ def learn_priors(training: Evidence, sweeps: int, random: torch.Generator) -> Pr
     """Stochastic EM: a few sweeps of one chain for each case, then the moments of what they drew.
 
     Full channels don't reveal the links either, so they are treated like any observation.
-    Large or partial cases get twice `sweeps`.
+    Partial cases get twice `sweeps`.
     """
     priors = _first_guess(training)
     entries = training.observed[0].numel()
     if len(training) > (most := min(_MOST_CASES, max(_FEWEST_CASES, _MOST_ENTRIES // entries))):
         training = training[torch.linspace(0, len(training) - 1, most).long()]
-    if entries > _LEARNING_ENTRIES or not training.seen.all():
-        # Either way the draws echo the priors more, and EM needs longer.
+    if not training.seen.all():
+        # The draws then echo the priors more, and EM needs longer.
         sweeps *= 2
     size = max(1, _BLOCK_ENTRIES // entries)
     blocks = [training[start : start + size] for start in range(0, len(training), size)]
-    # At a higher SNR the chains would hardly move. The added noise is modelled, and biases nothing.
-    snr = _LEARNING_SNR * min(1.0, _LEARNING_ENTRIES / entries) ** 0.6
-    level = training.precision.new_full((1, 1), snr)
+    level = training.precision.new_full((1, 1), _LEARNING_SNR)
     blocks = [block.degraded(level, random) for block in blocks]
-    chains = [Chain(priors, block, snr, random) for block in blocks]
     stages = math.ceil(sweeps / _SWEEPS_A_STAGE)
     for stage in track(range(stages), "Learning the links"):
+        # A chain keeps the twists of a start under poor priors, and would teach them back.
+        if stage % _STAGES_A_START == 0 and stage <= _STARTING_SHARE * stages:
+            chains = [Chain(priors, block, _LEARNING_SNR, random) for block in blocks]
         for chain in chains:
-            # Hotter at first, so that the chains forget the first guess.
-            chain.tune(priors, snr * _HOTTEST ** max(0.0, 1 - 5 * stage / stages))
+            chain.tune(priors, _LEARNING_SNR)
             chain.overshoot = _LEARNING_OVERSHOOT
             for _ in range(_SWEEPS_A_STAGE):
                 chain.sweep()
