@@ -27,13 +27,13 @@ class Chain:
     way to the far side of each conditional mean. It keeps the posterior, and travels far faster.
 
     A link's filter takes cubic time to build, and quadratic time to apply. It depends only on the
-    other links' magnitudes, which change slowly, so it is kept until the next call of `tune`.
+    other links' magnitudes, which change slowly, so it may be kept until the next call of `tune`.
     """
 
     def __init__(
         self, priors: Priors, evidence: Evidence, snr: float, random: torch.Generator
     ) -> None:
-        self.overshoot, self._random = 0.0, random
+        self.overshoot, self.keeps_filters, self._random = 0.0, True, random
         self._all_evidence, self._correlator = evidence, Correlator(evidence.observed)
         self.links = starting_links(priors, evidence, self._correlator)
         self.tune(priors, snr)
@@ -88,7 +88,7 @@ class Chain:
         self, link: int, rows: Tensor | None, columns: Tensor | None, matched: Tensor
     ) -> tuple[Posterior, Tensor]:
         """A link's posterior, and the input to it, when the link is seen under these weights."""
-        if link not in self._filters:
+        if link not in self._filters or not self.keeps_filters:
             self._filters[link] = _LinkFilter(self._priors[link], rows, columns)
         else:
             matched = self._filters[link].reweighted(matched, self.links[link], rows, columns)

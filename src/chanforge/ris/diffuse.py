@@ -23,15 +23,22 @@ class Schedule(NamedTuple):
     cooling_sweeps: int
     averaged_stages: int
     averaged_sweeps: int
+    overshoot: float = 0.94
+    keeps_filters: bool = True
 
 
+_THOROUGH = Schedule(2, (1.0, 2.0, 4.0, 8.0, 16.0), 8, 4, 16)
 # Each independent row of D shows anew how the gains at RIS₂ divide between D and G₂. With
-# `_FIRM_ROWS` of them a chain starts near the truth, and has little to explore.
-_LOOSE = Schedule(2, (1.0, 2.0, 4.0, 8.0, 16.0), 8, 4, 16)
+# `_FIRM_ROWS` of them, and few elements hidden, a chain starts near the truth.
 _FIRM = Schedule(1, (6.0, 20.0), 7, 2, 16)
 _FIRM_ROWS, _FIRM_SEEN = 28, 0.7
+# With `_LONG_COLUMNS` independent columns a filter costs dozens of sweeps, so few are built.
+_LONG = Schedule(1, (8.0,), 16, 2, 64, overshoot=0.97)
+_LONG_COLUMNS = 48
+# Below this SNR a link's magnitudes change from sweep to sweep, and a kept filter costs 0.2 dB.
+_FAINT_SNR = 0.5
 # Less while cooling, as a chain that overshoots far also forgets its start slowly.
-_COOLING_OVERSHOOT, _OVERSHOOT = 0.84, 0.94
+_COOLING_OVERSHOOT = 0.84
 # Chains believe no SNR above this, where they would hardly move.
 _COLDEST = 45.0
 # In nats: how much better independent elements must explain a case than the learned priors do.
@@ -72,23 +79,26 @@ def diffuse_draw(
 
 
 def _schedule(priors: Priors, evidence: Evidence) -> Schedule:
-    if priors.between.row_root.shape[1] < _FIRM_ROWS:
-        return _LOOSE
-    if evidence.seen.float().mean() >= _FIRM_SEEN:
+    rows, columns = priors.between.row_root.shape[1], priors.between.column_root.shape[1]
+    if rows >= _FIRM_ROWS and evidence.seen.float().mean() >= _FIRM_SEEN:
         return _FIRM
-    return _LOOSE._replace(chains=1)
+    if columns >= _LONG_COLUMNS:
+        return _LONG
+    if rows >= _FIRM_ROWS:
+        return _THOROUGH._replace(chains=1)
+    return _THOROUGH._replace(keeps_filters=bool(evidence.precision.amax(1).median() > _FAINT_SNR))
 
 
 def _cooled_chain(
     priors: Priors, evidence: Evidence, schedule: Schedule, random: torch.Generator
 ) -> Chain:
     chain = Chain(priors, evidence, schedule.snrs[0], random)
-    chain.overshoot = _COOLING_OVERSHOOT
+    chain.overshoot, chain.keeps_filters = _COOLING_OVERSHOOT, schedule.keeps_filters
     for snr in schedule.snrs:
         chain.tune(priors, snr)
         for _ in range(schedule.cooling_sweeps):
             chain.sweep()
-    chain.overshoot = _OVERSHOOT
+    chain.overshoot = schedule.overshoot
     return chain
 
 
