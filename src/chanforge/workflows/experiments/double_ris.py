@@ -21,7 +21,6 @@ from chanforge.workflows.outputs import write_json
 logger = logging.getLogger(__name__)
 
 SNRS = (-5, 0, 5, 10, 15, 20)
-_NETWORKS = ("cdm", "cgan", "lstm")
 
 
 @dataclass(frozen=True)
@@ -48,7 +47,7 @@ FIGURES = {
     ),
 }
 SIZES = {
-    "quick": {16: CaseCounts(2000, 400), 64: CaseCounts(2000, 80, dict.fromkeys(_NETWORKS, 400))},
+    "quick": {16: CaseCounts(2000, 400), 64: CaseCounts(2000, 400)},
     "paper": {16: CaseCounts(2000, 2000), 64: CaseCounts(2000, 2000)},
 }
 
