@@ -1,7 +1,7 @@
 import pytest
 
 from chanforge import ris
-from chanforge.ris import bayes
+from chanforge.ris import diffuse
 
 SMALL = {"m1": 6, "m2": 8, "antennas": 3}
 
@@ -15,8 +15,7 @@ def simulate():
 @pytest.fixture
 def short_chains(monkeypatch):
     """For tests of everything around the default estimator, and not of its accuracy."""
-    monkeypatch.setattr(bayes, "_COOLING_SWEEPS", 6)
-    monkeypatch.setattr(bayes, "_AVERAGED_SWEEPS", 6)
+    monkeypatch.setattr(diffuse, "_THOROUGH", diffuse.Schedule(1, (4.0,), 4, 2, 4))
 
 
 @pytest.fixture(scope="session")

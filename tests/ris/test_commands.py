@@ -1,9 +1,12 @@
 import json
 
+import h5py
 import numpy as np
 import pytest
+from scipy.io import loadmat, savemat
 
 from chanforge import ris
+from chanforge.ris.files import read_arrays
 from chanforge.workflows.experiments import double_ris
 
 SYSTEM = ("--m1", "2x3", "--m2", 8, "--antennas", 3)
@@ -49,6 +52,36 @@ def test_from_partial_files_to_phases_and_a_score(cli):
     assert (
         f"{score['spectral_efficiency']:.2f}" in cli("ris", "evaluate", "full.npz", "test.npz").out
     )
+
+
+@pytest.mark.parametrize("suffix", ["mat", "h5"])
+@pytest.mark.parametrize("antennas", [1, 3])
+def test_every_format_gives_the_results_of_npz(suffix, antennas, cli):
+    system = ("--m1", "2x3", "--m2", 8, "--antennas", antennas, "--paths", "2,3,1", "--pilots", 2)
+    results = []
+    for cases, full, phases in ([f"{name}.{kind}" for name in "abc"] for kind in ("npz", suffix)):
+        for command in (
+            ("simulate", "--count", 12, *system, "--out", cases),
+            ("fit", cases, "--method", "lmmse", "--out", f"{cases}.model"),
+            ("estimate", f"{cases}.model", cases, "--out", full),
+            ("phases", full, "--bits", 2, "--out", phases),
+        ):
+            assert cli("ris", *command).status == 0
+        score = json.loads(cli("ris", "evaluate", full, cases, "--bits", 2, "--json").out)
+        results.append([*score.values(), *read_arrays(phases, ["phases_2"])["phases_2"].ravel()])
+    np.testing.assert_allclose(*results, atol=1e-4)
+
+
+def test_files_that_other_programs_wrote_are_read(cli, observation):
+    estimate(cli, observation)
+    savemat("seen.mat", {"sounding": observation | {"mask": observation["mask"] * 1.0}})
+    with h5py.File("seen.h5", "w") as file:
+        file.create_group("run 1").update(observation)
+    for name in ("seen.mat", "seen.h5"):
+        assert cli("ris", "estimate", "model", name, "--out", "again.mat").status == 0
+        again = loadmat("again.mat")["channels"]
+        np.testing.assert_allclose(again, ris.load("full.npz").channels, atol=1e-5)
+    assert ".npz, .mat or .h5" in cli("ris", "phases", "full.npz", "--out", "phases.csv").err
 
 
 def test_the_ways_to_save_an_observation_agree(cli, observation):

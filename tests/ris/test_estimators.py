@@ -3,6 +3,7 @@ import pytest
 
 from chanforge import InputError, ris
 from chanforge.ris.model import METHODS
+from chanforge.storage.model_file import State, write_model
 
 
 def error(model, cases, **options):
@@ -125,13 +126,21 @@ def test_the_default_falls_back_on_lmmse_where_channels_are_no_cascade(simulate)
     assert error(ris.fit(training, steps=20), cases) < linear + 0.05
 
 
-def test_uncorrelated_elements_are_reported_and_not_made_up(simulate, caplog):
-    ris.fit(simulate(50), "lmmse")
-    assert not caplog.text
+def test_independent_elements_are_not_made_up(simulate):
     model = ris.fit(simulate(300, spacing=0.5, seed=1), steps=20)
     cases = simulate(100, spacing=0.5, snr=20, mask_ratio=0.5)
     assert error(model, cases) == pytest.approx(10 * np.log10(0.5), abs=0.3)
-    assert caplog.text.count("can't be inferred") == 2
+
+
+def test_a_model_in_the_format_of_release_0_1_gives_the_same_estimates(fitted, simulate, tmp_path):
+    model, cases, path = fitted("bayes"), simulate(6), tmp_path / "old.safetensors"
+    state = model.estimator.state()
+    old = State({"trust": state.settings["trust"]}, state.arrays)
+    parts = {"moments": model.estimator.moments.state(), "estimator": old}
+    settings = {"ris_method": "bayes", "shape": model.shape, "correlated": True}
+    write_model(path, State(settings).with_parts(**parts))
+    again = ris.load_model(path).estimate(cases).channels
+    np.testing.assert_allclose(again, model.estimate(cases).channels, atol=1e-5)
 
 
 @pytest.mark.usefixtures("short_chains")

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from chanforge import InputError, ris
+from chanforge.ris.phases import Phases
 from chanforge.ris.system import end_to_end
 
 
@@ -44,3 +45,34 @@ def test_nmse_is_the_mean_of_each_cases_ratio():
     assert ris.nmse_db(truth + 1, truth) == pytest.approx(10 * np.log10((1 + 1e-4) / 2))
     with pytest.raises(InputError, match="same cases"):
         ris.nmse_db(truth[:1], truth)
+
+
+def on_grid(angles, bits):
+    step = 2 * np.pi / 2**bits
+    return step * np.rint(angles / step)
+
+
+@pytest.mark.parametrize("bits", [1, 2, 3])
+def test_few_bit_phases_lie_on_their_grid_and_beat_rounding(bits, simulate):
+    channels = simulate(40).channels
+    free, chosen = (ris.optimise_phases(channels, bits=b) for b in (None, bits))
+    for angles in chosen[:2]:
+        np.testing.assert_allclose(angles, on_grid(angles, bits), atol=1e-9)
+    rounded = Phases(on_grid(free.phases_1, bits), on_grid(free.phases_2, bits), free.combiner)
+    searched, naive = (np.linalg.norm(received(channels, p), axis=1) for p in (chosen, rounded))
+    assert (searched >= naive * 0.9999).all()
+    assert (searched > naive * 1.001).mean() > 0.7
+
+
+def test_one_bit_phases_match_an_exhaustive_search(simulate):
+    channels = simulate(20, m1=3, m2=5).channels
+    grid = np.tile(list(product([0, np.pi], repeat=8)), (20, 1, 1))
+    searched = np.linalg.norm(end_to_end(channels, grid[..., :3], grid[..., 3:]), axis=2).max(1)
+    chosen = np.linalg.norm(received(channels, ris.optimise_phases(channels, bits=1)), axis=1)
+    np.testing.assert_allclose(chosen, searched, rtol=1e-4)
+
+
+@pytest.mark.parametrize("bits", [0, 9, 1.5])
+def test_impossible_bits_are_refused(bits, simulate):
+    with pytest.raises(InputError, match="bits"):
+        ris.optimise_phases(simulate(1).channels, bits=bits)

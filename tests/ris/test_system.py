@@ -93,3 +93,26 @@ def test_the_seed_fixes_the_channels_however_they_are_observed(simulate):
 def test_impossible_systems_are_refused(options, message):
     with pytest.raises(InputError, match=message):
         ris.simulate(5, **options)
+
+
+def test_a_sparse_link_has_the_rank_of_its_paths_and_a_diffuse_share_fills_it():
+    g, d, _ = links(5, spacing=0.5, paths=(2, 3, 1))
+    assert set(np.linalg.matrix_rank(g, 1e-4)) == {2}
+    assert set(np.linalg.matrix_rank(d, 1e-4)) == {3}
+    mixed = links(5, spacing=0.5, paths=(2, 3, 1), diffuse=0.2).between
+    assert set(np.linalg.matrix_rank(mixed, 1e-4)) == {5}
+
+
+@pytest.mark.parametrize("diffuse", [0, 0.3])
+def test_sparse_links_have_the_correlation_of_diffuse_ones(diffuse):
+    d = links(20_000, second=(2, 3), paths=(2, 2, 2), diffuse=diffuse).between
+    expected = system.correlation(system.element_positions((2, 3), 0.25))
+    np.testing.assert_allclose(sample_correlation(d, 1), expected, atol=0.03)
+
+
+@pytest.mark.parametrize(
+    "options", [{"paths": 0}, {"paths": "2,3"}, {"paths": "few"}, {"paths": 65}, {"diffuse": 0.5}]
+)
+def test_unsound_paths_are_refused(options):
+    with pytest.raises(InputError, match="paths"):
+        ris.simulate(1, **options)
