@@ -37,6 +37,16 @@ class MatrixNormal:
     def restore(cls, state: State, device: torch.device) -> "MatrixNormal":
         return cls(**{name: torch.tensor(a, device=device) for name, a in state.arrays.items()})
 
+    def second_moments(
+        self,
+    ) -> tuple[Complex[Tensor, "rows rows"], Complex[Tensor, "columns columns"]]:
+        """The expected values of X·Xᴴ and of Xᵀ·X̄."""
+        rows, columns = (side @ side.mH for side in (self.row_root, self.column_root))
+        return (
+            rows * columns.trace() + self.mean @ self.mean.mH,
+            columns * rows.trace() + self.mean.mT @ self.mean.conj(),
+        )
+
     def draw(self, count: int, random: torch.Generator) -> Complex[Tensor, "cases rows columns"]:
         white = self.mean.new_empty(count, self.row_root.shape[1], self.column_root.shape[1])
         return self.mean + self.row_root @ noise_like(white, random) @ self.column_root.mT

@@ -6,13 +6,12 @@ import torch
 from jaxtyping import Bool, Complex
 from torch import Tensor
 
-from chanforge.diffusion.gaussian import MatrixNormal, root
 from chanforge.networks.magnitudes import power
 from chanforge.ris.chain import Chain
 from chanforge.ris.evidence import Evidence
 from chanforge.ris.interface import Belief
 from chanforge.ris.links import Priors
-from chanforge.ris.mismatch import reconciled
+from chanforge.ris.mismatch import contradicted, reconciled
 
 
 class Schedule(NamedTuple):
@@ -41,8 +40,6 @@ _FAINT_SNR = 0.5
 _COOLING_OVERSHOOT = 0.84
 # Chains believe no SNR above this, where they would hardly move.
 _COLDEST = 45.0
-# In nats: how much better independent elements must explain a case than the learned priors do.
-_FAMILIAR_ODDS = 4.0
 
 
 def diffuse_belief(
@@ -61,7 +58,7 @@ def diffuse_belief(
     # Stages differ by what each has not explored, and their mean is off by a share of that again.
     apart = power(torch.stack(means) - mean).sum((0, 2, 3)) / max(1, len(means) - 1)
     errors = torch.stack(spreads).mean(0) + apart * (1 + 1 / len(means))
-    return reconciled(Belief(mean, errors), evidence, _COLDEST), _contradicted(priors, chain)
+    return reconciled(Belief(mean, errors), evidence, _COLDEST), contradicted(priors, chain)
 
 
 def diffuse_draw(
@@ -75,7 +72,7 @@ def diffuse_draw(
         for _ in range(schedule.averaged_sweeps):
             chain.sweep()
     drawn = Belief(chain.cascade(), torch.zeros_like(evidence.precision))
-    return reconciled(drawn, evidence).mean, _contradicted(priors, chain)
+    return reconciled(drawn, evidence).mean, contradicted(priors, chain)
 
 
 def _schedule(priors: Priors, evidence: Evidence) -> Schedule:
@@ -111,16 +108,3 @@ def _stage_mean(chain: Chain, sweeps: int) -> tuple[Tensor, Tensor]:
         station, onward = chain.sweep()
         total.addcmul_(onward[:, :, None], station[:, None], value=1 / sweeps)
     return total, (power(first - total) + power(chain.cascade() - total)).sum((1, 2)) / 2
-
-
-def _contradicted(priors: Priors, chain: Chain) -> Tensor:
-    rival = chain.log_evidence(_independent(priors.between))
-    return rival - chain.log_evidence(priors.between) > _FAMILIAR_ODDS
-
-
-def _independent(between: MatrixNormal) -> MatrixNormal:
-    """A prior of Dᵀ with the same rows and power, but no mean and no correlation along RIS₂."""
-    mean, elements = between.mean, between.mean.shape[1]
-    rows = power(between.column_root).sum() * between.row_root @ between.row_root.mH
-    columns = torch.eye(elements, dtype=mean.dtype, device=mean.device)
-    return MatrixNormal(0 * mean, root((rows + mean @ mean.mH) / elements, 1e-3), columns)

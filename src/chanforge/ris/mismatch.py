@@ -3,18 +3,26 @@
 import math
 
 import torch
+from jaxtyping import Bool
 from torch import Tensor
 
-from chanforge.diffusion.gaussian import MatrixNormal
+from chanforge.diffusion.gaussian import MatrixNormal, root
 from chanforge.networks.magnitudes import power
+from chanforge.ris.chain import Chain
 from chanforge.ris.evidence import Evidence, per_element
 from chanforge.ris.interface import Belief
 from chanforge.ris.linear import axis_covariances
+from chanforge.ris.links import Priors
 
 # Fewer cases can't show other statistics, let alone teach them.
 FEWEST_TO_RELEARN = 40
 # Of a covariance's squared norm: about a tenth more or less space between elements.
 _NOTABLE_SHIFT = 0.005
+# The chance that a lone case is unlike the training cases, before it is seen.
+_UNFAMILIAR_CHANCE = 0.02
+# The rival of D's prior has this share of its power independent from element to element.
+_RIVAL_WHITE = 0.15
+_POOLING_ROUNDS = 10
 
 
 def reconciled(belief: Belief, evidence: Evidence, believed_snr: float = math.inf) -> Belief:
@@ -40,6 +48,27 @@ def reconciled(belief: Belief, evidence: Evidence, believed_snr: float = math.in
     )
 
 
+def contradicted(priors: Priors, chain: Chain) -> Bool[Tensor, " cases"]:
+    """The cases that a wider prior of D explains better than the learned one.
+
+    A small case shows little alone, so its odds start from the share of the others that do.
+    """
+    odds = chain.log_evidence(_widened(priors.between)) - chain.log_evidence(priors.between)
+    chances = odds.sigmoid()
+    for _ in range(_POOLING_ROUNDS):
+        share = (chances.sum() - chances + _UNFAMILIAR_CHANCE) / len(odds)
+        chances = (odds + share.logit()).sigmoid()
+    return chances > 0.5
+
+
+def _widened(between: MatrixNormal) -> MatrixNormal:
+    """A prior of Dᵀ with no mean and the same second moments, but a white share along RIS₂."""
+    rows, columns = between.second_moments()
+    white = torch.eye(len(columns), dtype=columns.dtype, device=columns.device)
+    columns = (columns * (len(columns) / columns.trace())).lerp(white, _RIVAL_WHITE)
+    return MatrixNormal(0 * between.mean, root(rows / len(columns), 1e-3), root(columns, 0.0))
+
+
 def statistics_differ(moments: MatrixNormal, learned_from: int, evidence: Evidence) -> bool:
     """Whether these cases show other correlations than `moments`, and enough to learn them from.
 
@@ -60,7 +89,7 @@ def statistics_differ(moments: MatrixNormal, learned_from: int, evidence: Eviden
             for matrix in matrices
         )
         shift = ((one - model).conj() * (other - model)).real.sum()
-        chance = power(one - other).sum() * (0.5 + len(evidence) / learned_from)
+        chance = power(one - other).sum() * (1 + 2 * len(evidence) / learned_from)
         if shift > _NOTABLE_SHIFT * power(model).sum() + chance:
             return True
     return False

@@ -28,7 +28,7 @@ def _shape(fibres: Complex[Tensor, "cases ports a b"]) -> tuple[int, ...]:
     agreement = votes.sum(0) / counts
     if ports < 4 or votes.sum() < _SIGNIFICANT * votes.sum(1).square().sum().sqrt():
         return (ports,)
-    breaks = agreement.median() / 2 - agreement
+    breaks = agreement.quantile(0.75) / 2 - agreement
     scores = {
         columns: float(breaks[columns - 1 :: columns].sum())
         for columns in range(ports, 1, -1)

@@ -42,20 +42,16 @@ def starting_links(priors: Priors, evidence: Evidence, correlator: Correlator) -
     signal = (1 - noise / (power(onward).sum(2) + _TINY)).clamp(0.05, _CLEANEST)
     turn = _synchronised(_misfit(transposed, _unit(onward.mT, 1), signal))[..., None]
     user = turn.conj() * (power(onward).sum(2, keepdim=True) + _TINY).sqrt()
-    user = _unit(user, 1) * _second_moments(priors.user)[0, 0].real.sqrt()
+    user = _unit(user, 1) * priors.user.second_moments()[1][0, 0].real.sqrt()
     between_start = onward / user
 
     # Each link takes its prior's power and its mean's phase, and G₂ what is left.
-    level = (power(between_start) * evidence.seen[:, None]).sum((1, 2)) / evidence.seen.sum(1)
-    wanted = _second_moments(between).diagonal().real.mean()
+    level = (power(between_start) * evidence.seen[:, None]).sum((1, 2))
+    level = level / evidence.seen.sum(1).clamp(min=1)
+    wanted = between.second_moments()[1].diagonal().real.mean()
     gain = (wanted / (level + _TINY)).sqrt()[:, None, None] * _aligning(between_start, between)
     spin = _aligning(user, priors.user)
     return [station / (gain * spin), between_start * gain, user * spin]
-
-
-def _second_moments(prior: MatrixNormal) -> Complex[Tensor, "columns columns"]:
-    scatter = power(prior.row_root).sum() * prior.column_root @ prior.column_root.mH
-    return scatter + prior.mean.mT @ prior.mean.conj()
 
 
 def _misfit(
@@ -67,7 +63,7 @@ def _misfit(
 
     `signal` is the share of each column's power that is not noise.
     """
-    expected = _second_moments(prior)
+    expected = prior.second_moments()[1]
     scale = (signal / expected.diagonal().real.mean()).sqrt()
     covariance = expected * (scale[:, :, None] * scale[:, None]) + (1 - signal).diag_embed()
     gram = columns.mH @ columns
