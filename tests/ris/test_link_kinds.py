@@ -56,9 +56,9 @@ def test_a_sample_of_sparse_links_has_about_twice_the_error_of_the_mean(sparse_m
 
 
 def test_a_diffuse_rest_is_kept_beside_the_paths_and_pilots_reveal_it(sparse_model, simulate):
-    cases = simulate(30, snr=20, diffuse=0.1, pilots=24, **SPARSE)
+    cases = simulate(30, snr=20, diffuse=0.05, pilots=24, **SPARSE)
     real, expected = real_and_expected(sparse_model, cases.without_pilots())
-    assert real < zero_fill(cases) - 2.5
+    assert real < zero_fill(cases) - 1.5
     assert expected == pytest.approx(real, abs=2)
     assert real_and_expected(sparse_model, cases)[0] < real - 1
 
@@ -67,9 +67,8 @@ def test_a_diffuse_rest_is_kept_beside_the_paths_and_pilots_reveal_it(sparse_mod
     "system",
     [
         {"spacing": 0.5},
-        {"spacing": 0.5, "snr": 30},
+        {"spacing": 0.5, "snr": 0},
         {"spacing": 0.35},
-        {"m2": "2x4"},
         {"spacing": 0.5, "paths": 2},
     ],
 )

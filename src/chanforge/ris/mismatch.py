@@ -18,11 +18,10 @@ from chanforge.ris.links import Priors
 FEWEST_TO_RELEARN = 40
 # Of a covariance's squared norm: about a tenth more or less space between elements.
 _NOTABLE_SHIFT = 0.005
-# The chance that a lone case is unlike the training cases, before it is seen.
-_UNFAMILIAR_CHANCE = 0.02
+# In nats: the odds that a case is like the training cases, and the most that others can add.
+_FAMILIAR_ODDS, _MOST_HEARSAY = 4.0, 24.0
 # The rival of D's prior has this share of its power independent from element to element.
 _RIVAL_WHITE = 0.15
-_POOLING_ROUNDS = 10
 
 
 def reconciled(belief: Belief, evidence: Evidence, believed_snr: float = math.inf) -> Belief:
@@ -38,10 +37,10 @@ def reconciled(belief: Belief, evidence: Evidence, believed_snr: float = math.in
     errors = belief.errors * (believed_snr / evidence.precision).clamp(max=1).where(seen, 1)
     residual = (evidence.observed - belief.mean) * per_element(seen)
     left, columns = power(residual).sum((1, 2, 3)), seen.sum(1).clamp(min=1)
+    excess = (left - noise.sum(1) + (errors * seen).sum(1)).clamp(min=0).minimum(left)
     # Chance gives an excess of up to twice the standard error of the noise's power.
-    allowed = noise.sum(1) * (1 + 2 / (columns * per_column).sqrt())
-    excess = (left - allowed + (errors * seen).sum(1)).clamp(min=0).minimum(left)
-    gain = (excess / left.clamp(min=1e-20))[:, None]
+    certain = (excess - 2 * noise.sum(1) / (columns * per_column).sqrt()).clamp(min=0)
+    gain = (certain / left.clamp(min=1e-20))[:, None]
     errors = errors + (excess / columns)[:, None] * (1 - gain * seen)
     return Belief(
         belief.mean + per_element(gain) * residual, errors.minimum(noise).where(seen, errors)
@@ -51,14 +50,11 @@ def reconciled(belief: Belief, evidence: Evidence, believed_snr: float = math.in
 def contradicted(priors: Priors, chain: Chain) -> Bool[Tensor, " cases"]:
     """The cases that a wider prior of D explains better than the learned one.
 
-    A small case shows little alone, so its odds start from the share of the others that do.
+    A small case shows little alone, so what the others show counts against it too.
     """
     odds = chain.log_evidence(_widened(priors.between)) - chain.log_evidence(priors.between)
-    chances = odds.sigmoid()
-    for _ in range(_POOLING_ROUNDS):
-        share = (chances.sum() - chances + _UNFAMILIAR_CHANCE) / len(odds)
-        chances = (odds + share.logit()).sigmoid()
-    return chances > 0.5
+    votes = odds.clamp(-_FAMILIAR_ODDS, _FAMILIAR_ODDS)
+    return odds + (votes.sum() - votes).clamp(0, _MOST_HEARSAY) > _FAMILIAR_ODDS
 
 
 def _widened(between: MatrixNormal) -> MatrixNormal:

@@ -35,7 +35,8 @@ def sparse_belief(shapes: Shapes, evidence: Evidence, random: torch.Generator) -
     onward, station, station_doubt = (x.sum(1) for x in (between * user, station, station_doubt))
     errors = onward_doubt * (station + station_doubt) + onward * station_doubt
     errors += (1 - present[:, None]) * onward * station
-    return _with_pilots(Belief(per_case(present) * cascade(*means), errors), evidence)
+    belief = Belief(per_case(present) * cascade(*means), errors)
+    return _with_pilots(_cautious(belief, ~evidence.seen), evidence)
 
 
 def sparse_draw(shapes: Shapes, evidence: Evidence, random: torch.Generator) -> Tensor:
@@ -117,6 +118,20 @@ def _over_all_frequencies(link: Waves, rest: Scattering) -> tuple[Tensor, Tensor
     averaged = (chances * shifted) @ shifts[0].mT
     variance = ((chances * power(shifted)).sum(2, keepdim=True) - power(averaged)).clamp(min=0)
     return left @ (averaged * right.mT), variance.sum(1, keepdim=True)
+
+
+def _cautious(belief: Belief, hidden: Tensor) -> Belief:
+    """`belief`, shrunk at the `hidden` elements as far as its own error outweighs it there.
+
+    Paths that are weak beside the rest were mostly fitted to it, and foretell nothing.
+    """
+    foretold = power(belief.mean).sum((1, 2))
+    errors, strength = ((x * hidden).sum(1, keepdim=True) for x in (belief.errors, foretold))
+    kept = (1 - (errors / (errors + strength + 1e-20)).square()).where(hidden, 1)
+    # Entries have unit power, which bounds the error of a guess that is unrelated to them.
+    unrelated = belief.mean[0, ..., 0].numel() + kept.square() * foretold
+    errors = belief.errors.minimum(unrelated).where(hidden, belief.errors)
+    return Belief(per_element(kept) * belief.mean, errors)
 
 
 def _with_pilots(belief: Belief, evidence: Evidence) -> Belief:
