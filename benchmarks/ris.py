@@ -1,15 +1,19 @@
 """The figures in docs/ris.md that `chanforge reproduce ris-figure-4` doesn't give.
 
-python benchmarks/ris.py DIR [PART ...] reuses the models that `reproduce` left in DIR.
+python benchmarks/ris.py DIR [PART ...] reuses the models that `reproduce` left in DIR, and keeps
+its own there. Times are in processor seconds, so set OMP_NUM_THREADS=1 for those of one core.
 """
 
 import sys
 import time
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 
 from chanforge import ris
+from chanforge.ris.system import end_to_end
+from chanforge.training.fingerprints import fingerprint
 from chanforge.workflows.experiments import double_ris
 from chanforge.workflows.outputs import make_folder
 
@@ -21,6 +25,38 @@ OTHER_SYSTEMS = (
     {"k_factor": 3},
     {"antenna_correlation": 0.9},
 )
+SPARSE_SYSTEMS = (
+    {"paths": 2},
+    {"paths": 4},
+    {"paths": 3, "m1": "4x4", "m2": "4x4"},
+    {"paths": 2, "diffuse": 0.1},
+    {"paths": 2, "diffuse": 0.3, "spacing": 0.25},
+)
+UNLIKE_SYSTEMS = (
+    {"spacing": 0.5},
+    {"spacing": 0.3},
+    {"m2": "4x4"},
+    {"k_factor": 5},
+    {"spacing": 0.5, "paths": 2},
+)
+# The system, training cases, training steps and test cases.
+TIMED_SYSTEMS = (
+    ({}, 400, 100, 512),
+    ({"m2": 160}, 400, 100, 100),
+    ({"m1": "16x16", "m2": "16x16"}, 100, 20, 8),
+)
+
+
+def default_model(study, system, count, steps=100):
+    path = study.cache / f"benchmark-{fingerprint(system, count, steps)}.safetensors"
+    if not path.exists():
+        ris.fit(ris.simulate(count, **system), steps=steps).save(path)
+    return ris.load_model(path)
+
+
+def real_and_expected(model, cases):
+    result = model.estimate(cases)
+    return ris.nmse_db(result.channels, cases.channels), 10 * np.log10(result.expected_nmse.mean())
 
 
 def error(model, truth, **observation):
@@ -35,9 +71,8 @@ def partial(study):
     """NMSE at SNR 0 / 10 / 20 dB after learning from observations alone."""
     files = [ris.simulate(1000, snr=20, seed=seed).without_channels() for seed in (2, 3)]
     truth = study.tested().channels
-    for method, steps in (("bayes", None), ("cdm", 500)):
-        model = ris.fit(files, method, steps=steps)
-        show(method, [error(model, truth, snr=snr) for snr in SNRS])
+    model = ris.fit(files)
+    show("bayes", [error(model, truth, snr=snr) for snr in SNRS])
 
 
 def statistics(_):
@@ -91,23 +126,62 @@ def calibration(study):
         show(f"{snr} dB", [*means, np.corrcoef(np.log(result.expected_nmse), real)[0, 1]])
 
 
+def sparse(study):
+    """At 20 dB, the default's NMSE / its expected NMSE / the NMSE of lmmse."""
+    for system in ({"spacing": 0.5} | system for system in SPARSE_SYSTEMS):
+        cases = ris.simulate(100, snr=20, seed=1, **system)
+        linear = ris.fit(ris.simulate(300, **system), "lmmse").estimate(cases).channels
+        figures = real_and_expected(default_model(study, system, 300), cases)
+        show(system, [*figures, ris.nmse_db(linear, cases.channels)])
+
+
+def mismatch(study):
+    """The default model on other systems: its NMSE / its expected NMSE / that of zero-fill."""
+    for system, count in product(UNLIKE_SYSTEMS, (30, 200)):
+        cases = ris.simulate(count, seed=1, **system)
+        figures = real_and_expected(study.model("bayes"), cases)
+        show(f"{system}, {count} cases", [*figures, ris.nmse_db(cases.observed, cases.channels)])
+
+
+def bits(study):
+    """Received power in dB against free phases, from the search / from rounding."""
+    truth = study.tested().channels[:200]
+    free = ris.optimise_phases(truth)[:2]
+
+    def power(phases):
+        received = end_to_end(truth, *(surface[:, None] for surface in phases))
+        return 20 * np.log10(np.linalg.norm(received, axis=2)).mean()
+
+    for count in (1, 2, 3):
+        step = 2 * np.pi / 2**count
+        rounded = [step * np.rint(surface / step) for surface in free]
+        searched = ris.optimise_phases(truth, bits=count)[:2]
+        show(f"{count} bits", [power(phases) - power(free) for phases in (searched, rounded)])
+
+
 def speed(study):
-    """The default, by the clock / by processor time."""
-    training, cases = ris.simulate(2000), study.tested()
+    """The default's cases a second, by the clock / by processor time / its NMSE."""
 
-    def now():
-        return np.array([time.perf_counter(), time.process_time()])
+    def timed(label, model, cases):
+        start = np.array([time.perf_counter(), time.process_time()])
+        channels = model.estimate(cases).channels
+        seconds = np.array([time.perf_counter(), time.process_time()]) - start
+        show(label, [*(len(cases) / seconds), ris.nmse_db(channels, cases.channels)])
 
-    start, model, fitted = now(), ris.fit(training), now()
-    model.estimate(cases)
-    show("cases a second", len(cases) / (now() - fitted))
-    show("seconds to fit", fitted - start)
+    for system, count, steps, tested in TIMED_SYSTEMS:
+        model = default_model(study, system, count, steps)
+        timed(system or "M = 16", model, ris.simulate(tested, seed=1, **system))
+    large = double_ris.SurfaceStudy(study.cache, 64, double_ris.SIZES["quick"][64])
+    for ratio in (0.2, 0.5):
+        cases = ris.observe(large.tested().channels[:160], mask_ratio=ratio)
+        timed(f"M = 64, mask ratio {ratio}", large.model("bayes"), cases)
 
 
 if __name__ == "__main__":
     cache = make_folder(Path(sys.argv[1]) / "cache")
     small = double_ris.SurfaceStudy(cache, 16, double_ris.SIZES["quick"][16])
-    for part in (statistics, partial, masks, pilots, samplers, efficiency, calibration, speed):
+    diffuse = (statistics, partial, masks, pilots, samplers, efficiency, calibration)
+    for part in (*diffuse, sparse, mismatch, bits, speed):
         if part.__name__ in sys.argv[2:] or len(sys.argv) == 2:
             print(part.__doc__, flush=True)
             part(small)

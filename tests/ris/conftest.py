@@ -1,7 +1,7 @@
 import pytest
 
 from chanforge import ris
-from chanforge.ris import diffuse
+from chanforge.ris import bayes, diffuse
 
 SMALL = {"m1": 6, "m2": 8, "antennas": 3}
 
@@ -12,10 +12,19 @@ def simulate():
     return lambda count, **options: ris.simulate(count, **(SMALL | options))
 
 
+@pytest.fixture(scope="module", autouse=True)
+def few_trials():
+    """The search for paths in held-out diffuse cases is most of a small fit's time."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(bayes, "_MOST_TRIALS", 24)
+        yield
+
+
 @pytest.fixture
 def short_chains(monkeypatch):
     """For tests of everything around the default estimator, and not of its accuracy."""
     monkeypatch.setattr(diffuse, "_THOROUGH", diffuse.Schedule(1, (4.0,), 4, 2, 4))
+    monkeypatch.setattr(bayes, "_MOST_TRIALS", 4)
 
 
 @pytest.fixture(scope="session")

@@ -135,7 +135,9 @@ def test_independent_elements_are_not_made_up(simulate):
 def test_a_model_in_the_format_of_release_0_1_gives_the_same_estimates(fitted, simulate, tmp_path):
     model, cases, path = fitted("bayes"), simulate(6), tmp_path / "old.safetensors"
     state = model.estimator.state()
-    old = State({k: state.settings[k] for k in ("trust", "station", "between", "user")}, state.arrays)
+    old = State(
+        {k: state.settings[k] for k in ("trust", "station", "between", "user")}, state.arrays
+    )
     parts = {"moments": model.estimator.moments.state(), "estimator": old}
     settings = {"ris_method": "bayes", "shape": model.shape, "correlated": True}
     write_model(path, State(settings).with_parts(**parts))

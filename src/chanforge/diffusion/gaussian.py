@@ -89,9 +89,6 @@ class Posterior:
         gains = row_gains[..., :, None] * column_gains[..., None, :]
         self._spread = (1 + gains).rsqrt().to(prior.mean.dtype)
         self._log_shrinkage = gains.log1p().sum((-2, -1)) + shrinkage
-        self._into_rows, self._into_columns = (
-            side.resolve_conj() for side in (self._rows.mH, self._columns.conj())
-        )
         self._weighted_mean = prior.mean
         if row_weights is not None:
             self._weighted_mean = self._weighted_mean * row_weights[:, :, None]
@@ -160,8 +157,9 @@ class Posterior:
         return (errors - taken).clamp(min=0)
 
     def _whitened(self, weighted: Tensor) -> Tensor:
-        white = self._into_rows @ ((weighted - self._weighted_mean) @ self._into_columns)
-        return white.mul_(self._spread)
+        # Conjugating the small factors spares copies of the roots, which would crowd the cache.
+        surprise = (weighted - self._weighted_mean).conj_physical_()
+        return (self._rows.mT @ surprise @ self._columns).conj_physical_().mul_(self._spread)
 
     def _white_mean(self, weighted: Tensor) -> Tensor:
         white = self._whitened(weighted)
@@ -181,7 +179,7 @@ class Posterior:
         return white - (self._gain @ (readings + noise_like(readings, random))).view_as(white)
 
     def _coloured(self, white: Tensor) -> Tensor:
-        return self._rows @ (white * self._spread) @ self._columns.mT
+        return self._rows @ ((white * self._spread) @ self._columns.mT)
 
 
 def _diagonalise(root: Tensor, weights: Tensor | None) -> tuple[Tensor, Tensor]:

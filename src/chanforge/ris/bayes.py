@@ -1,4 +1,4 @@
-"""The default estimator: the posterior mean under whichever model of the links the data bears out."""
+"""The default estimator: the posterior mean under the model of the links that data bears out."""
 
 import logging
 import math

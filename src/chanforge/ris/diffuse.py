@@ -32,7 +32,7 @@ _THOROUGH = Schedule(2, (1.0, 2.0, 4.0, 8.0, 16.0), 8, 4, 16)
 _FIRM = Schedule(1, (6.0, 20.0), 7, 2, 16)
 _FIRM_ROWS, _FIRM_SEEN = 28, 0.7
 # With `_LONG_COLUMNS` independent columns a filter costs dozens of sweeps, so few are built.
-_LONG = Schedule(1, (8.0,), 16, 2, 64, overshoot=0.97)
+_LONG = Schedule(1, (8.0,), 12, 2, 56, overshoot=0.97)
 _LONG_COLUMNS = 48
 # Below this SNR a link's magnitudes change from sweep to sweep, and a kept filter costs 0.2 dB.
 _FAINT_SNR = 0.5

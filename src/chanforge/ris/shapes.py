@@ -17,7 +17,7 @@ def learn_shapes(training: Evidence) -> Shapes:
 
 
 def _shape(fibres: Complex[Tensor, "cases ports a b"]) -> tuple[int, ...]:
-    """In a case, the phase from one port to the next is alike everywhere but at the ends of rows."""
+    """In a case, the phase from one port to the next is alike everywhere but at a row's end."""
     ports = fibres.shape[1]
     steps = torch.cat(
         [(part[:, 1:] * part[:, :-1].conj()).sum((2, 3)) for part in fibres.split(64)]

@@ -79,7 +79,7 @@ class Waves:
         return replace(self, gains=gains, frequencies=self.frequencies + step[:, 2:].mT / math.tau)
 
     def best_addition(self, residual: Tensor, weight: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The gain and frequencies of the wave that best fits a weighted residual, and its worth."""
+        """The gain and frequencies of the best wave for a weighted residual, and its worth."""
         frequencies = _strongest(self.rows, self.columns, residual)
         ones = torch.ones_like(residual[:, :1, 0])
         left, right = Waves(self.rows, self.columns, ones, frequencies[:, None], ones != 0).sides()
@@ -226,7 +226,7 @@ def _cost(links: list[Waves], precision: Tensor, correlator: Correlator) -> Tens
 def _residuals(
     matrices: list[Tensor], precision: Tensor, correlator: Correlator
 ) -> list[tuple[Tensor, Tensor]]:
-    """For each link: what is left to explain of each entry times its weight, and the total weight."""
+    """For each link: what is left of each entry times its weight, and the total weight."""
     station, between, user = matrices
     onward, by_element = between * user, precision[:, None]
     to_station = by_element * power(onward).sum(1, keepdim=True)
