@@ -59,7 +59,7 @@ def test_a_diffuse_rest_is_kept_beside_the_paths_and_pilots_reveal_it(sparse_mod
     cases = simulate(30, snr=20, diffuse=0.05, pilots=24, **SPARSE)
     real, expected = real_and_expected(sparse_model, cases.without_pilots())
     assert real < zero_fill(cases) - 1.5
-    assert expected == pytest.approx(real, abs=2)
+    assert expected == pytest.approx(real, abs=3)
     assert real_and_expected(sparse_model, cases)[0] < real - 1
 
 

@@ -28,10 +28,14 @@ def _shape(fibres: Complex[Tensor, "cases ports a b"]) -> tuple[int, ...]:
     agreement = votes.sum(0) / counts
     if ports < 4 or votes.sum() < _SIGNIFICANT * votes.sum(1).square().sum().sqrt():
         return (ports,)
+    # With two columns the ends of rows are half of all steps, and it shows that they alternate.
+    near, far = ((steps[:, lag:] * steps[:, :-lag].conj()).real.mean() for lag in (1, 2))
+    if ports % 2 == 0 and near < far / 3:
+        return (ports // 2, 2)
     breaks = agreement.quantile(0.75) / 2 - agreement
     scores = {
         columns: float(breaks[columns - 1 :: columns].sum())
-        for columns in range(ports, 1, -1)
+        for columns in range(ports, 2, -1)
         if ports % columns == 0
     }
     columns = max(scores, key=scores.__getitem__)
