@@ -9,9 +9,8 @@ from jaxtyping import Complex, Float, Int
 from scipy.fft import next_fast_len
 from torch import Tensor
 
-from chanforge.dataset.channel_set import ChannelSet
-from chanforge.metrics.port_order import grid_order
 from chanforge.networks.magnitudes import power
+from chanforge.uses.lattice import Lattice
 
 # The finest oversampling that keeps a grid within this many cells is the one used.
 _ROOMY_CELLS = 2**14
@@ -25,15 +24,15 @@ class BeamGrid:
     others, which are short, by one matrix product.
     """
 
-    def __init__(self, layout: ChannelSet, device: torch.device) -> None:
-        rx, tx = _port_grids(layout)
-        entries = np.arange(math.prod(layout.channels.shape[1:])).reshape(rx.size, tx.size, -1)
+    def __init__(self, lattice: Lattice, device: torch.device) -> None:
+        self.lattice, rx, tx = lattice, lattice.rx, lattice.tx
+        entries = np.arange(rx.size * tx.size * len(lattice.tones)).reshape(rx.size, tx.size, -1)
         order = torch.tensor(entries[np.ix_(rx.ravel(), tx.ravel())].ravel(), device=device)
         self._orders = None if (order.diff() == 1).all() else (order, order.argsort())
         sizes = [size for size in (*rx.shape, *tx.shape) if size > 1]
         places = [np.arange(size) for size in sizes]
-        if math.prod(layout.channels.shape[3:]) > 1:
-            places.append(_tone_places(layout))
+        if len(lattice.tones) > 1:
+            places.append(lattice.tones)
         places = places or [np.arange(1)]
         for factor in _OVERSAMPLINGS:
             self.shape = tuple(_padded(int(axis.max()) + 1, factor) for axis in places)
@@ -81,11 +80,38 @@ class BeamGrid:
         return torch.fft.rfftn(self.unflatten(pattern), dim=self._axes).real.contiguous()
 
     def spread(
-        self, powers: Float[Tensor, "users cells"], leakage: Float[Tensor, "#users ..."]
+        self, powers: Float[Tensor, "users cells"], leakage: Float[Tensor, "#users ..."], blurs: bool = False
     ) -> Float[Tensor, "users cells"]:
         """The power seen in each cell, when independent waves have these powers."""
         lags = torch.fft.rfftn(self.unflatten(powers), dim=self._axes) * leakage
-        return torch.fft.irfftn(lags, self.shape, self._axes).flatten(1).maximum(powers)
+        seen = torch.fft.irfftn(lags, self.shape, self._axes).flatten(1)
+        return seen.clamp_(min=0) if blurs else seen.maximum(powers)
+
+    def deposit(
+        self,
+        frequencies: Float[Tensor, "users waves axes"],
+        weights: Float[Tensor, "kinds users waves"],
+    ) -> Float[Tensor, "kinds users cells"]:
+        """Each wave's weight, shared among the cells around its cycles for each step of each axis."""
+        cells, shares = torch.zeros_like(weights[:1], dtype=torch.long), weights.new_ones(1, 1, 1)
+        for size, cycles in zip(self.shape, frequencies.unbind(2), strict=False):
+            place = (cycles - cycles.floor()) * size
+            below = place.floor()
+            steps = torch.stack([below, below + 1])
+            steps = (steps - size * (steps >= size)).long()
+            cells = (cells[:, None] * size + steps).flatten(0, 1)
+            shares = (shares[:, None] * torch.stack([1 - place + below, place - below])).flatten(0, 1)
+        cells += self.cells * torch.arange(cells.shape[1], device=cells.device)[:, None]
+        totals = weights.new_zeros(len(weights), weights.shape[1] * self.cells)
+        for total, kind in zip(totals, weights, strict=True):
+            total.index_add_(0, cells.flatten(), (shares * kind).flatten())
+        return totals.unflatten(1, (-1, self.cells))
+
+    def blur(self, width: float) -> Float[Tensor, "1 ..."]:
+        """For `spread`: a kernel about `width` cells wide along each axis, with long tails."""
+        kernel = reduce(np.multiply.outer, (bump(size, width) for size in self.shape))
+        lags = np.fft.rfftn(kernel).real[None]
+        return torch.tensor(lags, dtype=torch.float32, device=self.last_places.device)
 
     def neighbours(self, reach: int) -> Int[Tensor, "cells neighbours"]:
         """The cells up to `reach` steps from each along one axis, which wraps round."""
@@ -111,26 +137,13 @@ class BeamGrid:
         return torch.fft.ifft(rows, norm="forward")
 
 
-def _port_grids(layout: ChannelSet) -> list[np.ndarray]:
-    """The numbers of the rx and tx ports as they stand: by their tables, or else as stored."""
-    tables = (layout.ue_ports, layout.bs_ports)[:: -1 if layout.is_uplink() else 1]
-    grids = [None if table is None else grid_order(table) for table in tables]
-    return [
-        np.arange(math.prod(shape)).reshape(shape) if grid is None else grid
-        for grid, shape in zip(grids, (layout.rx_shape, layout.tx_shape), strict=True)
-    ]
+def bump(size: int, width: float) -> Float[np.ndarray, " size"]:
+    """Weights that sum to one, and fall with the distance from the first of a ring of cells."""
+    steps = np.minimum(np.arange(size), size - np.arange(size))
+    weights = (1 + (steps / width) ** 2) ** -2.0
+    return weights / weights.sum()
 
 
 def _padded(size: int, factor: float) -> int:
     # Two antennas say too little of an angle to repay twice the work.
     return size if size <= 2 else next_fast_len(math.ceil(size * factor), real=True)
-
-
-def _tone_places(layout: ChannelSet) -> Int[np.ndarray, " subcarriers"]:
-    """Each subcarrier's step on an even lattice, whatever their order and gaps."""
-    offsets, count = layout.subcarrier_offsets_hz, layout.channels.shape[3]
-    if offsets is None or len(np.unique(offsets)) < count:
-        return np.arange(count)
-    steps = np.rint((offsets - offsets.min()) / np.diff(np.sort(offsets)).min()).astype(int)
-    # Bands that lie far apart would make a lattice that is nearly all gaps.
-    return steps if steps.max() < 4 * count else np.argsort(np.argsort(offsets))

@@ -20,11 +20,12 @@ from chanforge.generators.pace import Pace
 from chanforge.progress import track
 from chanforge.storage.atomic import PathLike
 from chanforge.uses.covariances import covariances
-from chanforge.uses.estimator import Expectation, SiteEstimator
+from chanforge.uses.estimator import SiteEstimator
+from chanforge.uses.expectation import spectra_at
 from chanforge.uses.kept import estimator_of
 from chanforge.uses.linear import kronecker_prior, lmmse
 from chanforge.uses.observations import Observations, as_observations
-from chanforge.uses.rehearsal import UNKNOWN_SPREAD, expectation_at
+from chanforge.uses.rehearsal import UNKNOWN_SPREAD
 from chanforge.uses.site_draws import row_runs
 from chanforge.uses.wave_posterior import signal_power
 
@@ -182,12 +183,11 @@ class _Scaled:
 
     def inferred(self, estimator: SiteEstimator, rows: slice) -> tuple[Tensor, ...]:
         placed, positions = self._given.placed[rows], self._given.users.positions
-        expected = Expectation(*(part.clone() for part in estimator.site_expectation(len(placed))))
+        expected = estimator.site_expectation(len(placed))
         if positions is not None and placed.any():
-            local = expectation_at(estimator, self._model, positions[rows][placed], 2, rows.start)
-            for whole, part in zip(expected, local, strict=True):
-                whole[torch.tensor(placed)] = part
-        expected.level.sub_(self.tensor(2 * np.log(self._scale[rows])))
+            local = spectra_at(self._model, estimator.grid, positions[rows][placed], rows.start)
+            expected = expected.placing(self.tensor(placed) > 0, *local)
+        expected = expected._replace(level=expected.level - self.tensor(2 * np.log(self._scale[rows])))
         usual = self._usual_snr.expand(len(placed), -1)
         inference = estimator(*self.entries(rows), self.tensor(self._noise[rows]), usual, expected)
         return inference.channels[-1], inference.nmse, inference.misfit.sigmoid()

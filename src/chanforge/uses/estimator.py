@@ -5,14 +5,16 @@ have, and the Gaussian posterior under those powers gives the estimate that the 
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
+import numpy as np
 import torch
 from jaxtyping import Bool, Complex, Float
+from scipy.linalg import block_diag, circulant
 from torch import Tensor, nn
 
 from chanforge.networks.magnitudes import power
-from chanforge.uses.beam_grid import BeamGrid
+from chanforge.uses.beam_grid import BeamGrid, bump
+from chanforge.uses.expectation import Expectation
 from chanforge.uses.wave_posterior import Sighting, WaveBelief
 
 _STAGES = 3
@@ -20,24 +22,14 @@ _WIDTH = 40
 _REACH = 2
 # The network looks at the strongest cells one by one, so its cost doesn't grow with the grid.
 _MOST_CELLS = 768
-_USER_FEATURES = 15
-_CELL_FEATURES = 8
+_USER_FEATURES = 17
+_CELL_FEATURES = 12
+_AXIS_FEATURES = 6
+_SHARE=4
+_BLUR=1.5
+_WIDTHS=(2.5,8)
 # Before training, a stage is a step of expectation-maximisation with a little of each prior.
-_FIRST_MIXTURE = (1.0, 0.5, 0.05, 0.01, 0.003)
-
-
-class Expectation(NamedTuple):
-    """What the site model says of each user before anything is observed.
-
-    Attributes:
-        spectrum: each cell's share of the power.
-        level: the logarithm of the power of an entry.
-        placed: whether these are for the user's position, and not for the whole site.
-    """
-
-    spectrum: Float[Tensor, "users cells"]
-    level: Float[Tensor, " users"]
-    placed: Bool[Tensor, " users"]
+_FIRST_MIXTURE = (1.0, 0.5, 0.03, 0.03, 0.03, 0.01, 0.01, 0.01, 0.003)
 
 
 @dataclass(frozen=True)
@@ -58,21 +50,19 @@ class SiteEstimator(nn.Module):
 
     def __init__(self, grid: BeamGrid, entries: int) -> None:
         super().__init__()
-        neighbours = grid.neighbours(_REACH)
-        self.grid, self._tables = grid, torch.cat([_sum_places(grid).to(neighbours), neighbours], 1)
+        self.grid, self._tables = grid, _Tables(grid)
         self.register_buffer("response", torch.zeros(entries, 2))
         self.register_buffer("site_spectrum", torch.zeros(grid.cells))
         self.register_buffer("site_level", torch.zeros(()))
-        features = _CELL_FEATURES + 2 * neighbours.shape[1] + 4 * len(grid.shape)
+        features = _CELL_FEATURES + 2 * self._tables.neighbours + _AXIS_FEATURES * len(grid.shape)
         self.stages = nn.ModuleList(_Stage(features) for _ in range(_STAGES))
         self.verdict = nn.Sequential(
-            nn.Linear(_USER_FEATURES + 3 + 2 * _WIDTH, _WIDTH), nn.SiLU(), _silent(_WIDTH, 4)
+            nn.Linear(_USER_FEATURES + 3 + _WIDTH, _WIDTH), nn.SiLU(), _silent(_WIDTH, 4)
         )
 
     def site_expectation(self, users: int) -> Expectation:
         """For users of unknown position."""
-        level = self.site_level.expand(users)
-        return Expectation(self.site_spectrum.expand(users, -1), level, torch.zeros_like(level) > 0)
+        return Expectation.anywhere(self.site_spectrum.expand(users, -1), self.site_level)
 
     def forward(
         self,
@@ -84,9 +74,9 @@ class SiteEstimator(nn.Module):
     ) -> Inference:
         response = torch.view_as_complex(self.response)
         sighting = Sighting(self.grid, response, observed, mask, noise, usual_snr)
-        clues = _Clues(sighting, expected, self.site_spectrum, self._tables)
-        belief = sighting.first_belief(0.7 * clues.local + 0.2 * clues.site + 0.1 * clues.flat)
-        left, summary = torch.ones_like(sighting.noise), noise.new_zeros(len(noise), 2 * _WIDTH)
+        clues = _Clues(sighting, expected, self._tables)
+        belief = sighting.first_belief(clues.first_powers())
+        left, summary = torch.ones_like(sighting.noise), noise.new_zeros(len(noise), _WIDTH)
         estimates = []
         for stage in self.stages:
             powers, kept, summary = stage(clues, belief, left, summary)
@@ -121,19 +111,31 @@ class SiteEstimator(nn.Module):
         )
 
 
+class _Tables:
+    """Where each cell's steps, lines and neighbours are, and the kernels that blur powers."""
+
+    def __init__(self, grid: BeamGrid) -> None:
+        neighbours = grid.neighbours(_REACH)
+        self.neighbours, self.blur = neighbours.shape[1], grid.blur(_BLUR)
+        self.places = torch.cat([_sum_places(grid).to(neighbours), neighbours], 1)
+        rings = [[circulant(bump(size, width)) for size in grid.shape] for width in _WIDTHS]
+        self.smoothing = self.blur.new_tensor(np.stack([block_diag(*each) for each in rings]))
+
+
 class _Clues:
     """The network's inputs. Powers are logarithms against the noise, so no scale is special."""
 
-    def __init__(
-        self, sighting: Sighting, expected: Expectation, site_spectrum: Tensor, tables: Tensor
-    ) -> None:
+    def __init__(self, sighting: Sighting, expected: Expectation, tables: _Tables) -> None:
         self.sighting, self._tables, grid = sighting, tables, sighting.grid
-        self.local, self.site = sighting.signal * expected.spectrum, sighting.signal * site_spectrum
+        self.likely, self.possible, self.site = (sighting.signal * each for each in expected[:3])
+        self.local = (self.likely + self.possible) / 2
+        self.blurred = grid.spread(self.local, tables.blur, True)
         self.flat = sighting.signal / grid.cells
         self._observed = power(sighting.amplitudes)
-        self._local_seen = grid.spread(self.local, sighting.leakage)
+        self._local_seen = grid.spread(self.local + self.blurred, sighting.leakage)
         self._local_lines, self._local_margins = _sums(grid.unflatten(self.local))
 
+        self._odds = [(each / self.flat + 0.01).log() for each in (self.local, self.blurred)]
         noise, total = sighting.cell_noise, self._observed.mean(1, keepdim=True)
         surprise = expected.level[:, None] - 2 * sighting.scale.log()
         columns = [
@@ -147,10 +149,13 @@ class _Clues:
             ((surprise - sighting.signal.log()) / 2).tanh(),
             self._level(self._observed.amax(1, keepdim=True)),
         ]
-        for prior in (self.local, self.site):
+        for prior in (self.likely, self.possible, self.site):
             matched = (self._observed * prior).sum(1, keepdim=True) / sighting.signal
             columns.append(((matched + 0.01 * noise) / (total + 0.01 * noise)).log() / 2)
         self._constant = torch.cat(columns, 1)
+
+    def first_powers(self) -> Tensor:
+        return 0.5 * self.local + 0.3 * self.blurred + 0.15 * self.site + 0.05 * self.flat
 
     def of_users(self, belief: WaveBelief, left: Tensor) -> Tensor:
         found, noise = power(belief.waves), self.sighting.cell_noise
@@ -159,30 +164,42 @@ class _Clues:
             (left / (noise * self.sighting.count) + 0.01).log(),
             self._level(total),
             self._level(power(belief.unexplained).amax(1, keepdim=True)),
-            (found * (self.local / self.flat + 0.01).log()).sum(1, keepdim=True) / total / 2,
         ]
+        columns += [(found * odds).sum(1, keepdim=True) / total / 2 for odds in self._odds]
         return torch.cat([self._constant, *columns], 1)
 
-    def of_cells(self, belief: WaveBelief, found: Tensor, drafted: Tensor) -> tuple[Tensor, Tensor]:
+    def surroundings(self, found: Tensor) -> tuple[Tensor, Tensor, list[Tensor]]:
+        """The power that was found, blurred; as a product over the axes; and its sums."""
+        grid = self.sighting.grid
+        lines, margins = _sums(grid.unflatten(found))
+        smooth = margins @ self._tables.smoothing
+        product, total = found.sum(1, keepdim=True) + 1e-12, margins.sum(1, keepdim=True) / len(grid.shape) + 1e-12
+        for shares in ((smooth[0] + margins) / (2 * total)).split(grid.shape, 1):
+            product = (product[:, :, None] * shares[:, None]).flatten(1)
+        return grid.spread(found, self._tables.blur, True), product, [lines, margins, *smooth]
+
+    def of_cells(
+        self, belief: WaveBelief, found: Tensor, drafted: Tensor, blurred: Tensor, sums: list[Tensor]
+    ) -> tuple[Tensor, Tensor]:
         """The cells that matter most, and their features."""
         grid, unexplained = self.sighting.grid, power(belief.unexplained)
         urgency = drafted + unexplained * (self.sighting.count / grid.cells / 4)
-        cells = urgency.topk(min(_MOST_CELLS, -(-grid.cells // 4)), sorted=False).indices
+        cells = urgency.topk(min(_MOST_CELLS, -(-grid.cells // _SHARE)), sorted=False).indices
         own = [found, self.local, self._observed, unexplained, self._local_seen, self.site]
-        picked = [values.gather(1, cells) for values in (*own, belief.powers, belief.seen)]
-        places = self._tables.index_select(0, cells.flatten()).unflatten(0, cells.shape).mT
+        own += [self.likely, self.possible, self.blurred, blurred, belief.powers, belief.seen]
+        picked = [values.gather(1, cells) for values in own]
+        places = self._tables.places.index_select(0, cells.flatten()).unflatten(0, cells.shape).mT
         axes = len(grid.shape)
         steps, lines = places[:, :axes].flatten(1), places[:, axes : 2 * axes].flatten(1)
         around = places[:, 2 * axes :].flatten(1)
-        found_lines, found_margins = _sums(grid.unflatten(found))
-        picked += [margins.gather(1, steps) for margins in (found_margins, self._local_margins)]
-        picked += [sums.gather(1, lines) for sums in (found_lines, self._local_lines)]
+        picked += [margins.gather(1, steps) for margins in (*sums[1:], self._local_margins)]
+        picked += [each.gather(1, lines) for each in (sums[0], self._local_lines)]
         picked += [values.gather(1, around) for values in (found, self.local)]
         levels = self._level(torch.cat(picked, 1)).unflatten(1, (-1, cells.shape[1]))
-        contrasts = levels[:, _CELL_FEATURES + 4 * axes :].unflatten(1, (2, -1))
-        contrasts.sub_(levels[:, :2, None]).mul_(2)
+        plain = _CELL_FEATURES + _AXIS_FEATURES * axes
+        levels[:, plain:].unflatten(1, (2, -1)).sub_(levels[:, :2, None]).mul_(2)
         # Differences are of one size at every SNR, and so are learned sooner.
-        levels[:, 1 : _CELL_FEATURES + 4 * axes] -= levels[:, :1]
+        levels[:, 1:plain] -= levels[:, :1]
         levels[:, 0] = (levels[:, 0] / 2).tanh() * 2
         return cells, levels
 
@@ -191,18 +208,18 @@ class _Clues:
 
 
 class _Stage(nn.Module):
-    """Drafts all powers as a mixture of five spectra, and then corrects the strongest cells."""
+    """Drafts all powers as a mixture of spectra, and then corrects the strongest cells."""
 
     def __init__(self, features: int) -> None:
         super().__init__()
-        self.user = nn.Sequential(nn.Linear(_USER_FEATURES + 2 * _WIDTH, _WIDTH), nn.SiLU())
+        self.user = nn.Sequential(nn.Linear(_USER_FEATURES + _WIDTH, _WIDTH), nn.SiLU())
         self.mixture = _silent(_WIDTH, len(_FIRST_MIXTURE) + 1)
         self.first, self.first_context = (
             nn.Linear(features, _WIDTH, False),
             nn.Linear(_WIDTH, _WIDTH),
         )
         self.second = nn.Linear(_WIDTH, _WIDTH, False)
-        self.second_context = nn.Linear(3 * _WIDTH, _WIDTH)
+        self.second_context = nn.Linear(2 * _WIDTH, _WIDTH)
         self.last, self.shortcut = _silent(_WIDTH, 2), _silent(features, 2)
 
     def forward(
@@ -214,9 +231,10 @@ class _Stage(nn.Module):
             found = power(belief.waves) * belief.seen / belief.powers
             doubt = belief.powers * noise / (belief.seen + noise)
             user_features = clues.of_users(belief, left)
+            blurred, product, sums = clues.surroundings(found)
         user = self.user(torch.cat([user_features, summary], 1))
         *mixture, kept = self.mixture(user).split(1, 1)
-        spectra = (found, doubt, clues.local, clues.site, clues.flat)
+        spectra = (found, doubt, blurred, product, clues.likely, clues.possible, clues.blurred, clues.site, clues.flat)
         weights = [
             first * _bounded(w).exp() for first, w in zip(_FIRST_MIXTURE, mixture, strict=True)
         ]
@@ -225,18 +243,18 @@ class _Stage(nn.Module):
             drafted = drafted.addcmul(weight, spectrum)
 
         with torch.no_grad():
-            cells, features = clues.of_cells(belief, found, drafted)
+            cells, features = clues.of_cells(belief, found, drafted, blurred, sums)
             shares = drafted.gather(1, cells)
-            pooling = torch.stack([shares, torch.ones_like(shares)], 1)
-            pooling /= pooling.sum(2, keepdim=True)
+            shares /= shares.sum(1, keepdim=True)
+            features = features.transpose(0, 1).contiguous()
         hidden = _on_cells(self.first, features, self.first_context(user)).relu_()
-        context = self.second_context(torch.cat([user, (pooling @ hidden.mT).flatten(1)], 1))
+        context = self.second_context(torch.cat([user, _pooled(hidden, shares)], 1))
         hidden = _on_cells(self.second, hidden, context).relu_()
-        direct = _on_cells(self.shortcut, features, self.shortcut.bias)
-        factors, keeping = (_on_cells(self.last, hidden, self.last.bias) + direct).unbind(1)
+        direct = _on_cells(self.shortcut, features, self.shortcut.bias[None])
+        factors, keeping = _on_cells(self.last, hidden, self.last.bias[None]) + direct
         powers = drafted.scatter(1, cells, drafted.gather(1, cells) * _bounded(2 * factors).exp())
         kept = kept.sigmoid().expand_as(powers).scatter(1, cells, (2 * keeping + 1).sigmoid())
-        return powers, kept, (pooling @ hidden.mT).flatten(1)
+        return powers, kept, _pooled(hidden, shares)
 
 
 def _silent(inputs: int, outputs: int) -> nn.Linear:
@@ -251,8 +269,13 @@ def _bounded(logarithms: Tensor) -> Tensor:
 
 
 def _on_cells(layer: nn.Linear, features: Tensor, bias: Tensor) -> Tensor:
-    """`layer` on (users, features, cells), which needs no transposed copy."""
-    return torch.baddbmm(bias[..., None], layer.weight.expand(len(features), -1, -1), features)
+    """`layer` on (features, users, cells), with a bias for each user."""
+    products = layer.weight @ features.flatten(1)
+    return products.unflatten(1, features.shape[1:]) + bias.T[..., None]
+
+
+def _pooled(hidden: Float[Tensor, "width users cells"], shares: Tensor) -> Tensor:
+    return (hidden * shares).sum(2).T
 
 
 def _sums(powers: Tensor) -> tuple[Tensor, Tensor]:

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import torch
@@ -12,6 +11,7 @@ from torch import Tensor
 from chanforge.generators.model import Model
 from chanforge.networks.magnitudes import power
 from chanforge.uses.beam_grid import BeamGrid
+from chanforge.uses.lattice import Lattice
 from chanforge.uses.site_draws import hardware_phases
 
 _LOOKS = 16
@@ -25,14 +25,12 @@ class Viewer:
     """Turns a model's flat channels into the two forms in which they are compared."""
 
     def __init__(self, model: Model) -> None:
-        layout, self._uplink = model.layout, model.layout.is_uplink()
+        self._uplink = model.layout.is_uplink()
         self._shape = (*model.channel_shape, 1)[:3]
         self._undo_hardware = hardware_phases(model).conj()
-        station = layout.rx_shape if self._uplink else layout.tx_shape
-        one_antenna = np.zeros((0, 1, math.prod(station), self._shape[2]), np.complex64)
-        bare: dict[str, Any] = {"ue_ports": None, "bs_side": "tx"}
-        layout = replace(layout, channels=one_antenna, rx_shape=(1,), tx_shape=station, **bare)
-        self.grid = BeamGrid(layout, model.device)
+        lattice = Lattice.of(model)
+        station = lattice.rx if self._uplink else lattice.tx
+        self.grid = BeamGrid(replace(lattice, rx=np.arange(1), tx=station), model.device)
         tones = min(self._shape[2], max(2, _LOOKS // self._shape[self._uplink]))
         self._tones = ((np.arange(tones) + 0.5) * self._shape[2] / tones).astype(int)
 

@@ -6,18 +6,22 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from jaxtyping import Bool, Complex, Float
+from scipy.spatial import KDTree
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from chanforge.generators.model import Model
 from chanforge.networks.magnitudes import power
-from chanforge.training.loop import TrainingSettings, train
+from chanforge.progress import track
+from chanforge.uses.soap import Soap
+from chanforge.training.loop import TrainingSettings
 from chanforge.training.randomness import seeded_weights
 from chanforge.uses.beam_grid import BeamGrid
-from chanforge.uses.estimator import Expectation, SiteEstimator
-from chanforge.uses.site_draws import channels_at, covered_positions, hardware_phases, row_runs
+from chanforge.uses.estimator import SiteEstimator
+from chanforge.uses.expectation import Expectation, measured_alike, spectra_at
+from chanforge.uses.lattice import Lattice
+from chanforge.uses.site_draws import covered_positions, hardware_phases
 
-DRAWS = 16
 _CHANNELS_PER_PLACE = 6
 _MOST_PLACES = 4096
 _POOL_CELLS = 2**24
@@ -30,34 +34,18 @@ _POSITION_ERROR_M = 5.0
 FOREIGN_SHARE = 0.1
 UNKNOWN_SPREAD = 1e6
 LR = 5e-3
+_FOLDS = 4
+FULL=False
+_EXACT=4
+_PULL=0.3
+_UNFORESEEN=0.3
+_CLIP=1.5
 _UNPLACED_SHARE = 0.25
-
-
-def expectation_at(
-    estimator: SiteEstimator, model: Model, positions: Float[np.ndarray, "users 3"], *key: int
-) -> Expectation:
-    """The mean spectrum and level of a few draws at each position."""
-    response = torch.view_as_complex(estimator.response)
-    spectra, levels = [], []
-    for rows in row_runs(len(positions), DRAWS * estimator.grid.cells):
-        shapes, level = channels_at(model, positions[rows].repeat(DRAWS, axis=0), *key, rows.start)
-        shapes = shapes * response.sgn().conj()
-        parts = [
-            power(estimator.grid.analyse(shapes[DRAWS * part.start : DRAWS * part.stop]))
-            .unflatten(0, (-1, DRAWS))
-            .sum(1)
-            for part in row_runs(len(shapes) // DRAWS, DRAWS * estimator.grid.cells, 2**17)
-        ]
-        spectra.append(torch.cat(parts))
-        levels.append(level.view(-1, DRAWS).mean(1))
-    spectrum, level = torch.cat(spectra), torch.cat(levels)
-    spectrum /= spectrum.sum(1, keepdim=True).clamp(min=1e-30)
-    return Expectation(spectrum, level, torch.ones_like(level, dtype=torch.bool))
 
 
 def untrained_estimator(model: Model) -> SiteEstimator:
     with seeded_weights(0):
-        grid = BeamGrid(model.layout, model.device)
+        grid = BeamGrid(Lattice.of(model), model.device)
         return SiteEstimator(grid, math.prod(model.channel_shape)).to(model.device)
 
 
@@ -70,7 +58,7 @@ def trained_estimator(model: Model, steps: int | None = None) -> SiteEstimator:
 
     def batch_loss(random: torch.Generator) -> Tensor:
         channels, expected, foreign = pool.cases(estimator, batch, random)
-        mask = _random_masks(model.channel_shape, batch, random)
+        mask = _random_masks(model.channel_shape, batch, random) | FULL
         low, high = _SNR_DB
         noise = 10 ** (-(low + (high - low) * _uniform(random, batch) ** 1.5) / 10)
         observed = channels + noise.sqrt()[:, None] * _normal(random, *channels.shape)
@@ -83,9 +71,19 @@ def trained_estimator(model: Model, steps: int | None = None) -> SiteEstimator:
         misfit = binary_cross_entropy_with_logits(inference.misfit, foreign.float())
         return accuracy[-1] + 0.3 * accuracy[:-1].sum() + honesty + misfit
 
-    settings = TrainingSettings(steps, LR, "linear", betas=(0.9, 0.98))
-    train(estimator, batch_loss, settings, 0, "Training the estimator")
-    return estimator
+    import time; print('pool',time.process_time())
+    weights, random = list(estimator.parameters()), torch.Generator(model.device).manual_seed(0)
+    schedule, optimiser = TrainingSettings(steps, LR, "linear"), Soap(weights)
+    usual = math.inf
+    for step in track(range(steps), "Training the estimator"):
+        with torch.enable_grad():
+            gradients = torch.autograd.grad(batch_loss(random), weights)
+        size = float(torch.cat([each.flatten() for each in gradients]).norm())
+        if 0 < size < math.inf:
+            kept = min(size, _CLIP * usual)
+            usual = kept if usual == math.inf else 0.9 * usual + 0.1 * kept
+            optimiser.step([each * (kept / size) for each in gradients], schedule.rate_at(step))
+    return estimator.eval()
 
 
 @dataclass(frozen=True)
@@ -93,7 +91,9 @@ class _Pool:
     """Places with what is expected at each, and channels of unit power drawn at or near them."""
 
     shape: tuple[int, ...]
-    expected: Expectation
+    local: tuple[Tensor, Tensor, Tensor]
+    folds: Tensor
+    site_spectra: Tensor
     channels: Complex[Tensor, "places each entries"]
     levels: Float[Tensor, "places each"]
 
@@ -102,20 +102,27 @@ class _Pool:
         """Also tells `estimator` what holds for the whole site."""
         count = max(16, min(_MOST_PLACES, _POOL_CELLS // estimator.grid.cells, cases // 3))
         places, rng = covered_positions(model, count), np.random.default_rng(0)
+        # Near a measurement, a draw is much like the real channel.
+        nearest = KDTree(model.region.positions).query(places)[1]
+        places += (1 - _PULL) * (model.region.positions[nearest] - places)
         extent = np.linalg.norm(places[:, :2].std(0))
         widest = max(_POSITION_ERROR_M, 0.03 * extent)
         errors = widest * rng.random((count, _CHANNELS_PER_PLACE, 1))
-        errors[:, : _CHANNELS_PER_PLACE // 2] = 0
+        errors[:, :_EXACT] = 0
         true = places[:, None] + errors * rng.normal(size=(*errors.shape[:2], 3)) * [1, 1, 0]
-        channels, levels = channels_at(model, true.reshape(-1, 3), 0)
+        channels, levels = measured_alike(model, true.reshape(-1, 3), 0)
 
         response = power(channels).mean(0).sqrt() * hardware_phases(model)
         estimator.response.copy_(torch.view_as_real(response))
-        expected = expectation_at(estimator, model, places, 1)
-        estimator.site_spectrum.copy_(expected.spectrum.mean(0))
+        local = spectra_at(model, estimator.grid, places, 0, blind=True)
+        known = spectra_at(model, estimator.grid, places, 0)[0]
+        folds = torch.tensor(nearest % _FOLDS, device=model.device)
+        others = (folds != torch.arange(_FOLDS, device=model.device)[:, None]) + 1e-6
+        sites = torch.nn.functional.normalize(others @ known, 1)
+        estimator.site_spectrum.copy_(known.mean(0))
         estimator.site_level.copy_(levels.mean())
         shape = model.channel_shape
-        return cls(shape, expected, channels.unflatten(0, (count, -1)), levels.view(count, -1))
+        return cls(shape, local, folds, sites, channels.unflatten(0, (count, -1)), levels.view(count, -1))
 
     def cases(
         self, estimator: SiteEstimator, count: int, random: torch.Generator
@@ -127,18 +134,18 @@ class _Pool:
         places, others = (self._pick(len(self.channels), count, random) for _ in range(2))
         each = self._pick(_CHANNELS_PER_PLACE, count, random)
         channels, strangers = self.channels[places, each], self.channels[others, each]
-        unforeseen = 10 ** (-0.3 - _uniform(random, count, 1)) * _chance(random, 0.3, count, 1)
+        unforeseen = 10 ** (-0.3 - _uniform(random, count, 1)) * _chance(random, _UNFORESEEN, count, 1)
         foreign = _chance(random, FOREIGN_SHARE, count)
         disguised = self._disguised(strangers, random)
         channels = torch.where(foreign[:, None], disguised, channels + unforeseen * strangers)
         channels = channels / power(channels).mean(1, keepdim=True).sqrt().clamp(min=1e-9)
 
-        placed, site = ~_chance(random, _UNPLACED_SHARE, count), estimator.site_expectation(count)
-        spectrum = torch.where(placed[:, None], self.expected.spectrum[places], site.spectrum)
-        level = torch.where(placed, self.expected.level[places], site.level)
+        placed = ~_chance(random, _UNPLACED_SHARE, count)
+        expected = Expectation.anywhere(self.site_spectra[self.folds[places]], estimator.site_level)
+        expected = expected.placing(placed, *(part[places[placed]] for part in self.local))
         rescaled = foreign | _chance(random, 0.15, count)
-        level = level - self.levels[places, each] + rescaled * 8 * _normal(random, count).real
-        return channels, Expectation(spectrum, level, placed), foreign
+        level = expected.level - self.levels[places, each] + rescaled * 8 * _normal(random, count).real
+        return channels, expected._replace(level=level), foreign
 
     def _disguised(self, channels: Tensor, random: torch.Generator) -> Tensor:
         """As from another site: at other angles and delays, some with no structure to speak of."""

@@ -23,6 +23,10 @@ def row_runs(rows: int, values_per_row: int, values: int = 2**21) -> Iterator[sl
     return slabs(rows, max(1, values // values_per_row))
 
 
+def noise_for(*key: int) -> RowNoise:
+    return RowNoise(_PURPOSE, *key)
+
+
 def covered_positions(model: Model, count: int, seed: int = 0) -> Float[np.ndarray, "count 3"]:
     """Positions spread over the part of the measured region that has a path."""
     return model.draws(count, seed=seed).positions
@@ -36,17 +40,19 @@ def channels_at(
     shapes = torch.empty(len(positions), entries, dtype=torch.complex64, device=model.device)
     levels = torch.empty(len(positions), device=model.device)
     for rows in row_runs(len(positions), max(entries, 1024)):
-        drawn = draw(model.generator, positions[rows], RowNoise(_PURPOSE, *key, rows.start))
+        drawn = draw(model.generator, positions[rows], noise_for(*key, rows.start))
         shapes[rows], levels[rows] = split_level(drawn, model.device)
     return shapes, levels
 
 
 def split_level(
-    channels: Complex[np.ndarray, "users ..."], device: torch.device
+    channels: Complex[np.ndarray | Tensor, "users ..."], device: torch.device
 ) -> tuple[Complex[Tensor, "users entries"], Float[Tensor, " users"]]:
     """Flat channels whose entries have unit mean power, and the logarithm of that power."""
-    flat = np.require(channels, np.complex64, ["C", "W"]).reshape(len(channels), -1)
-    parts = torch.view_as_real(torch.from_numpy(flat).to(device)).flatten(1)
+    if isinstance(channels, np.ndarray):
+        channels = torch.from_numpy(np.require(channels, np.complex64, ["C", "W"]))
+    flat = channels.to(device).flatten(1)
+    parts = torch.view_as_real(flat).flatten(1)
     # By way of the peak: the square of a float32 below 1e-19 underflows.
     peaks = parts.abs().amax(1, keepdim=True).clamp(min=1e-37)
     parts = parts / peaks
