@@ -1,7 +1,5 @@
 """Where a channel was measured, from its likeness to generated ones."""
 
-import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -17,16 +15,15 @@ from chanforge.errors import InputError
 from chanforge.generators.model import Model
 from chanforge.progress import track
 from chanforge.storage.atomic import PathLike
-from chanforge.training.randomness import RowNoise
 from chanforge.uses import matching
-from chanforge.uses.library import Library
+from chanforge.uses.channel_library import ChannelLibrary
+from chanforge.uses.lent_paths import Lender
+from chanforge.uses.path_library import PathLibrary
 from chanforge.uses.position_posterior import PositionPosterior
-from chanforge.uses.site_draws import channels_at, covered_positions, row_runs, split_level
+from chanforge.uses.site_draws import row_runs, split_level
 from chanforge.uses.tables import place_columns, save_columns
 
-_REHEARSED_USERS = 300
-_REHEARSED_SNR_DB = 20
-_GAIN_ERROR_DB = 3.0
+_USERS_AT_ONCE = 64
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -89,7 +86,7 @@ def locate(model: Model, channels: Any, *, ignore_gain: bool = False) -> Locatio
     locator = _locators[model]
 
     found = np.full((len(users), 4), np.nan)
-    for rows in track(list(locator.runs(len(reached))), "Locating"):
+    for rows in track(list(row_runs(len(reached), 1, _USERS_AT_ONCE)), "Locating"):
         shapes, levels = split_level(users.channels[reached[rows]], model.device)
         found[reached[rows]] = locator.locate(shapes, levels, ignore_gain)
     errors = None
@@ -103,34 +100,19 @@ class _Locator:
     """A model's library, and how to weigh its evidence with the gain and without."""
 
     def __init__(self, model: Model) -> None:
-        self._library = library = Library.of(model)
-        true = covered_positions(model, _REHEARSED_USERS, seed=1)
-        shapes, levels = rehearsed(model, true)
-        parts = [library.evidence(shapes[rows], levels[rows]) for rows in self.runs(len(true))]
-        evidence = torch.cat(parts).cpu()
-        self._posteriors = [
-            PositionPosterior.fit(library.positions, evidence[:, first:], true) for first in (0, 1)
-        ]
-
-    def runs(self, users: int) -> Iterator[slice]:
-        return row_runs(users, len(self._library.positions), 2**19)
+        lender = Lender.of(model)
+        self._library = ChannelLibrary(model) if lender is None else PathLibrary(model, lender)
+        evidence, true = self._library.rehearsal()
+        self._with_gain, self._without_gain = (
+            PositionPosterior.fit(self._library.places, each, true)
+            for each in (evidence, evidence.without_gain())
+        )
 
     def locate(self, shapes: Tensor, levels: Tensor, ignore_gain: bool) -> np.ndarray:
-        # The gain is the first kind of evidence.
-        first = int(ignore_gain)
-        return self._posteriors[first].locate(
-            self._library.evidence(shapes, levels)[:, first:].cpu()
-        )
+        evidence = self._library.evidence(shapes, levels)
+        if ignore_gain:
+            return self._without_gain.locate(evidence.without_gain())
+        return self._with_gain.locate(evidence)
 
 
 _locators: WeakKeyDictionary[Model, _Locator] = WeakKeyDictionary()
-
-
-def rehearsed(model: Model, positions: Float[np.ndarray, "users 3"]) -> tuple[Tensor, Tensor]:
-    """Generated users, spoiled as real ones would be: by noise, and by a gain that is off."""
-    shapes, levels = channels_at(model, positions, 6)
-    noise = RowNoise(0)
-    added = torch.from_numpy(noise.complex_normal(*shapes.shape)).to(shapes.device)
-    errors = torch.from_numpy(noise.normal(len(levels))).to(shapes.device)
-    shapes = shapes + added * 10 ** (-_REHEARSED_SNR_DB / 20)
-    return shapes, levels + errors * (_GAIN_ERROR_DB * math.log(10) / 10)

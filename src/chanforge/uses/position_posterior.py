@@ -1,16 +1,44 @@
 """From the evidence for each place to one position and a radius, as fitted on generated users."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from scipy.optimize import minimize
 from torch import Tensor
 
 CONFIDENCE = 0.9
 _SHORTLIST = 256
 _MEDIAN_STEPS = 15
+
+
+class Evidence(NamedTuple):
+    """For the places where each user may be, log-likelihoods up to a factor for each kind.
+
+    The first kind is that of the gain.
+    """
+
+    places: Int[Tensor, "users listed"]
+    scores: Float[Tensor, "users kinds listed"]
+
+    @classmethod
+    def join(cls, parts: list["Evidence"]) -> "Evidence":
+        return cls(*map(torch.cat, zip(*parts, strict=True)))
+
+    def without_gain(self) -> "Evidence":
+        return Evidence(self.places, self.scores[:, 1:])
+
+    def best(self, weights: Float[Tensor, " kinds"]) -> "Evidence":
+        kept = (weights @ self.scores).topk(min(_SHORTLIST, self.places.shape[1])).indices
+        return Evidence(self.places.gather(1, kept), self.scores.take_along_dim(kept[:, None], 2))
+
+
+def gain_evidence(
+    levels: Float[Tensor, " users"], expected: Float[Tensor, "#users places"]
+) -> Float[Tensor, "users places"]:
+    return -(levels[:, None] - expected).square().log1p()
 
 
 @dataclass(frozen=True)
@@ -31,26 +59,25 @@ class PositionPosterior:
     def fit(
         cls,
         places: Float[np.ndarray, "places 3"],
-        evidence: Float[Tensor, "users kinds places"],
+        evidence: Evidence,
         true: Float[np.ndarray, "users 3"],
     ) -> "PositionPosterior":
         """The weights and the blur under which the `true` positions are likeliest."""
-        weights, blur_m = torch.ones(evidence.shape[1]), 0.01 * places.std(0).max()
+        weights, blur_m = torch.ones(evidence.scores.shape[1]), 0.01 * places.std(0).max()
         blur_m = max(blur_m, 1e-3)
         # The shortlist depends on the weights, so it is drawn up twice.
         for _ in range(2):
-            listed = (weights @ evidence).topk(min(_SHORTLIST, len(places))).indices
-            kept = evidence.gather(2, listed[:, None].expand(-1, len(weights), -1))
-            misses = np.linalg.norm(places[listed] - true[:, None], axis=2)
+            listed, kept = evidence.best(weights)
+            misses = np.linalg.norm(places[listed.numpy()] - true[:, None], axis=2)
             weights, blur_m = _likeliest(kept, torch.tensor(misses).float(), weights, blur_m)
         found = cls(places, weights, blur_m).locate(evidence)
         ratios = np.linalg.norm(found[:, :3] - true, axis=1) / found[:, 3]
         return cls(places, weights, blur_m, float(np.quantile(ratios, CONFIDENCE)))
 
-    def locate(self, evidence: Float[Tensor, "users kinds places"]) -> Float[np.ndarray, "users 4"]:
+    def locate(self, evidence: Evidence) -> Float[np.ndarray, "users 4"]:
         """The geometric median of each posterior, by Weiszfeld's steps, and the radius."""
-        scores, listed = (self.weights @ evidence).topk(min(_SHORTLIST, len(self.places)))
-        chances, points = scores.softmax(1).numpy(), self.places[listed]
+        listed, scores = evidence.best(self.weights)
+        chances, points = (self.weights @ scores).softmax(1).numpy(), self.places[listed.numpy()]
         centres = np.einsum("up,upx->ux", chances, points - points[:, :1]) + points[:, 0]
         for _ in range(_MEDIAN_STEPS):
             offsets = points - centres[:, None]
