@@ -12,7 +12,7 @@ from chanforge.generators.model import Model
 from chanforge.progress import track
 from chanforge.uses.likeness import Viewer, spatial_likeness
 from chanforge.uses.position_posterior import Evidence, gain_evidence
-from chanforge.uses.site_draws import channels_at, covered_positions, noise_for, row_runs, split_level
+from chanforge.uses.site_draws import channels_at, possible_positions, noise_for, row_runs, split_level
 
 _MOST_PLACES = 2**14
 # Of all the channels that are drawn.
@@ -30,7 +30,7 @@ class ChannelLibrary:
     def __init__(self, model: Model) -> None:
         self._model, self._viewer = model, Viewer(model)
         viewer, entries = self._viewer, math.prod(model.channel_shape)
-        positions = covered_positions(model, min(_MOST_PLACES, max(1024, _MOST_ENTRIES // entries)))
+        positions = possible_positions(model, min(_MOST_PLACES, max(1024, _MOST_ENTRIES // entries)))
         parts = []
         for rows in track(list(row_runs(len(positions), entries, 2**19)), "Drawing the site"):
             channels, levels = channels_at(model, positions[rows], 4, rows.start)
@@ -52,7 +52,7 @@ class ChannelLibrary:
 
     def rehearsal(self) -> tuple[Evidence, Float[np.ndarray, "users 3"]]:
         """The evidence for generated users, spoiled as real ones would be, and their positions."""
-        true = covered_positions(self._model, _REHEARSED_USERS, seed=1)
+        true = possible_positions(self._model, _REHEARSED_USERS, seed=1)
         shapes, levels = channels_at(self._model, true, 6)
         noise = noise_for(9)
         added = torch.from_numpy(noise.complex_normal(*shapes.shape)).to(shapes.device)

@@ -13,7 +13,7 @@ from chanforge.site.sources import Kind
 from chanforge.uses.lent_paths import Lender, Waves
 from chanforge.uses.path_match import Lent, PathMatch, strength
 from chanforge.uses.position_posterior import Evidence, gain_evidence
-from chanforge.uses.site_draws import covered_positions, hardware_phases, row_runs
+from chanforge.uses.site_draws import possible_positions, hardware_phases, row_runs
 
 _PLACES = 2**15
 _DONORS = 6
@@ -32,7 +32,7 @@ class PathLibrary:
         self._undo_hardware = hardware_phases(model).conj()
         band = Aperture.at(1.0 * lattice.tones[:, None][:, : len(lattice.tones) > 1])
         self._link = Link(Aperture.grid(lattice.rx.shape), Aperture.grid(lattice.tx.shape), band)
-        self.places = covered_positions(model, _PLACES)
+        self.places = possible_positions(model, _PLACES)
         self._lent = self._lent_to(self.places)
         self._coarse = int(_COARSE_SHARE * len(self.places))
         self._cells = torch.tensor(KDTree(self.places[: self._coarse]).query(self.places)[1])

@@ -10,7 +10,7 @@ from scipy.optimize import minimize
 from torch import Tensor
 
 CONFIDENCE = 0.9
-_SHORTLIST = 256
+_SHORTLIST = 768
 _MEDIAN_STEPS = 15
 
 
@@ -72,7 +72,10 @@ class PositionPosterior:
             weights, blur_m = _likeliest(kept, torch.tensor(misses).float(), weights, blur_m)
         found = cls(places, weights, blur_m).locate(evidence)
         ratios = np.linalg.norm(found[:, :3] - true, axis=1) / found[:, 3]
-        return cls(places, weights, blur_m, float(np.quantile(ratios, CONFIDENCE)))
+        # These users had a part in the model, and so flatter it. They may widen radii but never
+        # narrow them, and their share within the radius must exceed its own standard error.
+        share = CONFIDENCE + np.sqrt(CONFIDENCE * (1 - CONFIDENCE) / len(true))
+        return cls(places, weights, blur_m, max(1.0, float(np.quantile(ratios, min(share, 1)))))
 
     def locate(self, evidence: Evidence) -> Float[np.ndarray, "users 4"]:
         """The geometric median of each posterior, by Weiszfeld's steps, and the radius."""

@@ -6,16 +6,19 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 from jaxtyping import Complex, Float
+from scipy.spatial import KDTree
 from torch import Tensor
 
 from chanforge.formats.copying import slabs
 from chanforge.generators.deployment import draw
 from chanforge.generators.interface import PathGenerator
 from chanforge.generators.model import Model
+from chanforge.radio.regions import UNIFORMS_PER_POSITION
 from chanforge.training.randomness import RowNoise
 
 # The first part of a key for noise, apart from those of `Purpose`.
 _PURPOSE = 100
+_UNFORESEEN_COVERAGE = 0.1
 
 
 def row_runs(rows: int, values_per_row: int, values: int = 2**21) -> Iterator[slice]:
@@ -30,6 +33,16 @@ def noise_for(*key: int) -> RowNoise:
 def covered_positions(model: Model, count: int, seed: int = 0) -> Float[np.ndarray, "count 3"]:
     """Positions spread over the part of the measured region that has a path."""
     return model.draws(count, seed=seed).positions
+
+
+def possible_positions(model: Model, count: int, seed: int = 0) -> Float[np.ndarray, "count 3"]:
+    """Where a user with a path may be: also a little beyond the region, and in unlikely spots."""
+    rng, measured = np.random.default_rng(seed), np.unique(model.region.positions, axis=0)
+    spacing = np.median(KDTree(measured).query(measured, [min(2, len(measured))])[0])
+    offered = model.region.draw(rng.random((2 * count, UNIFORMS_PER_POSITION)))
+    offered += spacing * rng.normal(size=offered.shape) * [1, 1, 0]
+    chances = model.generator.coverage_chance(offered) + _UNFORESEEN_COVERAGE
+    return offered[rng.permutation(np.argsort(rng.exponential(size=2 * count) / chances)[:count])]
 
 
 def channels_at(
