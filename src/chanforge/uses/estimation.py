@@ -20,20 +20,19 @@ from chanforge.generators.pace import Pace
 from chanforge.progress import track
 from chanforge.storage.atomic import PathLike
 from chanforge.uses.covariances import covariances
-from chanforge.uses.estimator import SiteEstimator
-from chanforge.uses.expectation import spectra_at
 from chanforge.uses.kept import estimator_of
 from chanforge.uses.linear import kronecker_prior, lmmse
 from chanforge.uses.observations import Observations, as_observations
 from chanforge.uses.rehearsal import UNKNOWN_SPREAD
 from chanforge.uses.site_draws import row_runs
+from chanforge.uses.site_method import SiteMethod
 from chanforge.uses.wave_posterior import signal_power
 
 logger = logging.getLogger(__name__)
 
 METHODS = ("site", "lmmse", "ls")
-# Of the grid, for the users of one call of the network: on a CPU, what stays in the cache.
-_CELLS_AT_ONCE = {"cpu": 2**17, "cuda": 2**23}
+# Of the grid, for the users who are worked on together.
+_CELLS_AT_ONCE = {"cpu": 2**19, "cuda": 2**23}
 _FEWEST_TO_POOL = 10
 _WARNING_SHARE = 0.25
 
@@ -181,16 +180,15 @@ class _Scaled:
         errors = self._share / self.snr.numpy(force=True) + 1 - self._share
         return EstimatedChannels(self._given.users, errors.astype(np.float32))
 
-    def inferred(self, estimator: SiteEstimator, rows: slice) -> tuple[Tensor, ...]:
-        placed, positions = self._given.placed[rows], self._given.users.positions
-        expected = estimator.site_expectation(len(placed))
-        if positions is not None and placed.any():
-            local = spectra_at(self._model, estimator.grid, positions[rows][placed], rows.start)
-            expected = expected.placing(self.tensor(placed) > 0, *local)
-        expected = expected._replace(level=expected.level - self.tensor(2 * np.log(self._scale[rows])))
-        usual = self._usual_snr.expand(len(placed), -1)
-        inference = estimator(*self.entries(rows), self.tensor(self._noise[rows]), usual, expected)
-        return inference.channels[-1], inference.nmse, inference.misfit.sigmoid()
+    def inferred(self, estimator: SiteMethod, rows: slice) -> tuple[Tensor, ...]:
+        placed, stated = self._given.placed[rows], self._given.users.positions
+        positions = np.full((len(placed), 3), np.nan)
+        if stated is not None:
+            positions[placed] = stated[rows][placed]
+        units = self.tensor(2 * np.log(self._scale[rows]))
+        expected = estimator.expectation(self._model, positions, units, rows.start)
+        noise, usual = self.tensor(self._noise[rows]), self._usual_snr.expand(len(placed), -1)
+        return estimator.estimate(*self.entries(rows), noise, usual, expected, positions)
 
     def gathered(
         self, method: Callable[[slice], tuple[Tensor, ...]], runs: list[slice], pace: Pace

@@ -21,23 +21,30 @@ _STAGES = 3
 _WIDTH = 40
 _REACH = 2
 # The network looks at the strongest cells one by one, so its cost doesn't grow with the grid.
-_MOST_CELLS = 768
+_MOST_CELLS, _CELL_SHARE = 768, 4
 _USER_FEATURES = 17
 _CELL_FEATURES = 12
 _AXIS_FEATURES = 6
-_SHARE=4
-_BLUR=1.5
-_WIDTHS=(2.5,8)
+# In cells: the blur of a whole spectrum, and those of its sums along each axis.
+_BLUR, _WIDTHS = 1.5, (2.5, 8)
 # Before training, a stage is a step of expectation-maximisation with a little of each prior.
 _FIRST_MIXTURE = (1.0, 0.5, 0.03, 0.03, 0.03, 0.01, 0.01, 0.01, 0.003)
 
 
 @dataclass(frozen=True)
 class Inference:
-    """The estimate after each stage, the last one's expected NMSE, and the log odds of a misfit."""
+    """What the network concludes.
+
+    Attributes:
+        channels: the estimate after each stage.
+        powers: the last stage's, of the grid's waves.
+        nmse: as expected over all subcarriers, and over those that were seen at any port.
+        misfit: the log odds that the channel is not of this site and position.
+    """
 
     channels: list[Tensor]
-    nmse: Float[Tensor, " users"]
+    powers: Float[Tensor, "users cells"]
+    nmse: Float[Tensor, "2 users"]
     misfit: Float[Tensor, " users"]
 
 
@@ -57,7 +64,7 @@ class SiteEstimator(nn.Module):
         features = _CELL_FEATURES + 2 * self._tables.neighbours + _AXIS_FEATURES * len(grid.shape)
         self.stages = nn.ModuleList(_Stage(features) for _ in range(_STAGES))
         self.verdict = nn.Sequential(
-            nn.Linear(_USER_FEATURES + 3 + _WIDTH, _WIDTH), nn.SiLU(), _silent(_WIDTH, 4)
+            nn.Linear(_USER_FEATURES + 3 + _WIDTH, _WIDTH), nn.SiLU(), _silent(_WIDTH, 7)
         )
 
     def site_expectation(self, users: int) -> Expectation:
@@ -89,9 +96,21 @@ class SiteEstimator(nn.Module):
             features = torch.cat([clues.of_users(belief, left), errors / 4], 1)
         verdict = 3 * self.verdict(torch.cat([features, summary.detach()], 1))
         if not self.training:
-            misfit = verdict[:, 3:].sigmoid()
+            misfit = verdict[:, 6:].sigmoid()
             estimates[-1] = sighting.guarded(channels, belief, misfit) * sighting.scale
-        return Inference(estimates, (errors + verdict[:, :3]).exp().sum(1), verdict[:, 3])
+        nmse = (errors[:, None] + verdict[:, :6].unflatten(1, (2, 3))).exp().sum(2).T
+        return Inference(estimates, belief.powers, nmse, verdict[:, 6])
+
+    def interpolated(
+        self, channels: Complex[Tensor, "users entries"], mask: Tensor, powers: Tensor
+    ) -> Complex[Tensor, "users entries"]:
+        """`channels` filled in from the entries of `mask`, if their waves have these `powers`."""
+        size = (power(channels) * mask).sum(1) / mask.sum(1) + 1e-20
+        response, usual = torch.view_as_complex(self.response), size.new_tensor([[100.0, 0.0]])
+        sighting = Sighting(self.grid, response, channels, mask, size / 100, usual)
+        powers = nn.functional.normalize(powers.sqrt(), 1)
+        belief = sighting.belief(powers, sighting.first_belief(powers).waves)
+        return channels.where(mask, sighting.channels(belief)[0] * sighting.scale)
 
     def _error_parts(self, sighting: Sighting, belief: WaveBelief, left: Tensor) -> Tensor:
         """Rough NMSEs from noise, from waves that the mask confuses, and from the unexplained."""
@@ -184,7 +203,7 @@ class _Clues:
         """The cells that matter most, and their features."""
         grid, unexplained = self.sighting.grid, power(belief.unexplained)
         urgency = drafted + unexplained * (self.sighting.count / grid.cells / 4)
-        cells = urgency.topk(min(_MOST_CELLS, -(-grid.cells // _SHARE)), sorted=False).indices
+        cells = urgency.topk(min(_MOST_CELLS, -(-grid.cells // _CELL_SHARE)), sorted=False).indices
         own = [found, self.local, self._observed, unexplained, self._local_seen, self.site]
         own += [self.likely, self.possible, self.blurred, blurred, belief.powers, belief.seen]
         picked = [values.gather(1, cells) for values in own]

@@ -9,17 +9,16 @@ from chanforge.generators.model import Model
 from chanforge.storage.model_file import State, read_model, write_model
 from chanforge.training.fingerprints import fingerprint
 from chanforge.training.weights import export_weights, import_weights
-from chanforge.uses.estimator import SiteEstimator
-from chanforge.uses.rehearsal import trained_estimator, untrained_estimator
+from chanforge.uses.site_method import SiteMethod
 
 logger = logging.getLogger(__name__)
 
-_in_memory: WeakKeyDictionary[Model, dict[int | None, tuple[str, SiteEstimator]]] = (
+_in_memory: WeakKeyDictionary[Model, dict[int | None, tuple[str, SiteMethod]]] = (
     WeakKeyDictionary()
 )
 
 
-def estimator_of(model: Model, steps: int | None) -> SiteEstimator:
+def estimator_of(model: Model, steps: int | None) -> SiteMethod:
     """The file's name holds a digest of the model and the release, so it is never stale."""
     known = _in_memory.setdefault(model, {})
     if steps in known:
@@ -34,11 +33,12 @@ def estimator_of(model: Model, steps: int | None) -> SiteEstimator:
     if estimator is None and path is not None:
         # A damaged file is replaced: nothing in it is the user's.
         with suppress(InputError):
-            weights, estimator = read_model(path).arrays, untrained_estimator(model)
+            weights, estimator = read_model(path).arrays, SiteMethod(model)
             import_weights(estimator, weights)
     if estimator is None:
         logger.info("Training this model's estimator, which is done once.")
-        estimator, stored = trained_estimator(model, steps), False
+        estimator, stored = SiteMethod(model), False
+        estimator.fit(model, steps)
     known[steps] = digest, estimator
     if path is not None and not stored:
         try:

@@ -40,6 +40,10 @@ class Lattice:
         tones, even = tone_steps(rig.offsets_hz, count)
         return cls(rx, tx, tones, even and all(grid is not None for grid in found))
 
+    def stride(self, subcarriers: Int[np.ndarray, " seen"]) -> int:
+        """The spacing, in steps, of the sparsest comb that holds these."""
+        return max(1, int(np.gcd.reduce(np.diff(self.tones[subcarriers]))))
+
 
 def port_grid(antennas: Antennas) -> Int[np.ndarray, "slants *places"] | None:
     """The ports by polarisation, and then as a line or a panel. None for any other array."""

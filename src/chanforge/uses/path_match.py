@@ -1,6 +1,7 @@
 """How likely a channel's own paths are at a place, given those that measurements lend to it."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -8,32 +9,46 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from chanforge.measurement.aperture import wrap
-from chanforge.uses.lent_paths import Waves
+from chanforge.uses.lent_paths import TRAITS, Lent, strength
 
-_TRAITS = 5
 _ANCHORS = 3
 _STEPS = 120
 # Paths under this share of the power count for less, since noise and ghosts look like them.
 _CLEAR_SHARE = 0.003
 
 
-class Lent(NamedTuple):
-    """Paths that were moved to each place.
+class Own(NamedTuple):
+    """The paths that were found in channels, the strongest first.
 
     Attributes:
-        traits: what says how far to trust each: its `strength`, the logarithm of how far it was
-            moved, and whether it is direct, of a cluster, or from a fixed point.
-        log_odds: far below zero for a path that may not be used.
+        noise: the share of the channel's power that noise would give to a path.
     """
 
-    frequencies: Float[Tensor, "users places lent axes"]
-    traits: Float[Tensor, "users places lent traits"]
-    log_odds: Float[Tensor, "users places lent"]
+    shares: Float[Tensor, "users own"]
+    frequencies: Float[Tensor, "users own axes"]
+    noise: Float[Tensor, " users"]
+
+    def at(self, rows: slice, paths: int | None = None) -> "Own":
+        return Own(self.shares[rows, :paths], self.frequencies[rows, :paths], self.noise[rows])
+
+    @property
+    def say(self) -> Float[Tensor, "users 1 own"]:
+        """The weight of each path's log-likelihood."""
+        return ((self.shares / _CLEAR_SHARE).clamp(max=1) * self.shares**0.15)[:, None]
 
 
-def strength(shares: Tensor) -> Tensor:
-    """About 1 for all of the power, and 0 for a fiftieth."""
-    return (shares + 1e-5).log() / 4 + 1
+class _Pairs(NamedTuple):
+    """Each own path against each lent one, on axes of users, places, own paths and lent paths."""
+
+    by_angle: Tensor
+    delay_gaps: Tensor
+    delay_sharpness: Tensor
+    stray: Tensor
+    mistimed: Tensor
+
+    def by_delay(self, offset: Tensor | float) -> Tensor:
+        squares = (wrap(self.delay_gaps - offset) * self.delay_sharpness).square()
+        return torch.linalg.vecdot(self.by_angle * self.delay_sharpness, _cauchy(squares, 1))
 
 
 class PathMatch(nn.Module):
@@ -45,61 +60,68 @@ class PathMatch(nn.Module):
 
     def __init__(self, beam_widths: Float[Tensor, " axes"], has_delays: bool) -> None:
         super().__init__()
-        self._has_delays, self._first_widths = has_delays, beam_widths / 10
-        self.of_lent = nn.Parameter(torch.zeros(1 + _TRAITS, 1 + len(beam_widths)))
+        self._has_delays, self._beam_widths = has_delays, beam_widths
+        self.of_lent = nn.Parameter(torch.zeros(1 + TRAITS, 1 + len(beam_widths)))
         self.of_own = nn.Parameter(torch.zeros(2, 4))
 
     @torch.enable_grad()
-    def fit(self, own: Waves, lent: Lent) -> None:
-        """By maximum likelihood, from users at their true places."""
+    def fit(self, log_likelihood: Callable[[], Tensor]) -> None:
         optimiser = torch.optim.Adam(self.parameters(), 0.1, weight_decay=1e-3)
         for _ in range(_STEPS):
             optimiser.zero_grad()
-            self(own, lent).mean().neg().backward()
+            log_likelihood().mean().neg().backward()
             optimiser.step()
 
-    def forward(self, own: Waves, lent: Lent) -> Float[Tensor, "users places"]:
-        """The log-likelihood, against paths that might be anywhere."""
-        # From here on the axes are users, places, own paths and lent paths.
+    def untimed(self, own: Own, lent: Lent) -> Float[Tensor, "users places"]:
+        """The log-likelihood under an unknown timing offset, against paths from anywhere."""
+        pairs = self._pairs(own, lent)
+        by_angle = pairs.by_angle.sum(3)
+
+        def summed(densities: Tensor) -> Tensor:
+            return (own.say * (pairs.stray + (1 - pairs.stray) * densities + 1e-20).log()).sum(2)
+
+        if not self._has_delays:
+            return summed(by_angle)
+        # Each of the likeliest pairs of paths proposes an offset.
+        odds = (pairs.by_angle[:, :, :2] * own.shares[:, None, :2, None]).flatten(2)
+        sums, (*_, paths, lent_paths) = [], pairs.delay_gaps.shape
+        for pair in odds.topk(min(_ANCHORS, odds.shape[2])).indices.split(1, 2):
+            offset = pairs.delay_gaps.flatten(2).gather(2, pair)[..., None]
+            timed = torch.lerp(pairs.by_delay(offset), by_angle, pairs.mistimed)
+            sums.append(summed(by_angle.where(pair // lent_paths == torch.arange(paths), timed)))
+        return torch.stack(sums).logsumexp(0)
+
+    def timed(
+        self, own: Own, lent: Lent, shifts: Float[Tensor, " shifts"], usual: Float[Tensor, "shifts users own"]
+    ) -> Float[Tensor, "shifts users places own"]:
+        """Each own path's density with its delay shifted, where `usual` is that of any path's."""
+        pairs = self._pairs(own, lent)
+        timed = torch.stack([pairs.by_delay(-shift) for shift in shifts])
+        found = (1 - pairs.stray) * pairs.by_angle.sum(3)
+        return (1 - pairs.stray) * (1 - pairs.mistimed) * timed + usual[:, :, None] * (pairs.stray + found * pairs.mistimed) + 1e-20
+
+    def _pairs(self, own: Own, lent: Lent) -> _Pairs:
         log_odds, *log_widths = (self.of_lent[0] + lent.traits @ self.of_lent[1:])[:, :, None].unbind(-1)
         shares = own.shares[:, None, :, None]
         blur, stray, mistimed, liking = (self.of_own[0] + strength(shares)[..., None] * self.of_own[1]).unbind(-1)
         log_odds = log_odds + lent.log_odds[:, :, None] + liking * lent.traits[:, :, None, :, 0]
-        density, squares = log_odds.softmax(3), torch.zeros(())
+        # The Cramér-Rao bound on a frequency, in beam widths squared.
+        unsure = 1.5 / math.pi**2 * own.noise[:, None, None, None] / (shares + 1e-9)
         sharpness = [
-            (-log_width).exp() / first * (-blur).exp()
-            for log_width, first in zip(log_widths, self._first_widths, strict=True)
+            unsure.addcmul((2 * log_width).exp(), (2 * blur).exp(), value=0.01).rsqrt() / beam
+            for log_width, beam in zip(log_widths, self._beam_widths, strict=True)
         ]
         gaps = [
             mine[:, None, :, None] - theirs[:, :, None]
             for mine, theirs in zip(own.frequencies.unbind(-1), lent.frequencies.unbind(-1), strict=True)
         ]
-        angles = len(gaps) - self._has_delays
+        density, squares, angles = log_odds.softmax(3), torch.zeros(()), len(gaps) - self._has_delays
         for gap, sharp in zip(gaps[:angles], sharpness, strict=False):
             squares, density = squares + (wrap(gap) * sharp).square(), density * sharp
         density = density * _cauchy(squares, angles)
-        by_angle = density.sum(3, keepdim=True)
-        say, stray = (shares / _CLEAR_SHARE).clamp(max=1) * shares**0.15, stray.sigmoid()
-
-        def summed(densities: Tensor) -> Tensor:
-            return (say * (stray + (1 - stray) * densities + 1e-20).log()).sum((2, 3))
-
-        if not self._has_delays:
-            return summed(by_angle)
-        # The timing offset is unknown. Each of the likeliest pairs of paths proposes one.
-        gap, sharp, sums = gaps[-1], sharpness[-1], []
-        pairs = (density[:, :, :2] * shares[:, :, :2]).flatten(2).topk(_ANCHORS).indices
-        density = density * sharp
-        for pair in pairs.split(1, 2):
-            offset = gap.flatten(2).gather(2, pair)[..., None]
-            timed = (density * _cauchy((wrap(gap - offset) * sharp).square(), 1)).sum(3, keepdim=True)
-            is_anchor = pair // gap.shape[3] == torch.arange(gap.shape[2])
-            timed = torch.lerp(timed, by_angle, mistimed.sigmoid())
-            sums.append(summed(by_angle.where(is_anchor[..., None], timed)))
-        return torch.stack(sums).logsumexp(0)
+        return _Pairs(density, gaps[-1], sharpness[-1], stray[..., 0].sigmoid(), mistimed[..., 0].sigmoid())
 
 
 def _cauchy(squares: Tensor, dimensions: int) -> Tensor:
     half = (dimensions + 1) / 2
-    root = (1 + squares).rsqrt()
-    return root ** (dimensions + 1) * (math.gamma(half) / math.pi**half)
+    return (1 + squares).rsqrt() ** (dimensions + 1) * (math.gamma(half) / math.pi**half)

@@ -12,83 +12,68 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from chanforge.generators.model import Model
 from chanforge.networks.magnitudes import power
-from chanforge.progress import track
-from chanforge.uses.soap import Soap
 from chanforge.training.loop import TrainingSettings
-from chanforge.training.randomness import seeded_weights
-from chanforge.uses.beam_grid import BeamGrid
 from chanforge.uses.estimator import SiteEstimator
-from chanforge.uses.expectation import Expectation, measured_alike, spectra_at
-from chanforge.uses.lattice import Lattice
-from chanforge.uses.site_draws import covered_positions, hardware_phases
+from chanforge.uses.expectation import Expectation, spectra_at
+from chanforge.uses.lent_paths import Lender
+from chanforge.uses.soap import minimise
+from chanforge.uses.site_draws import channels_at, covered_positions, hardware_phases
 
-_CHANNELS_PER_PLACE = 6
+_CHANNELS_PER_PLACE, _AT_THE_PLACE = 6, 4
 _MOST_PLACES = 4096
 _POOL_CELLS = 2**24
 # Training costs about this many cells' worth of work, counting each user as a few hundred more.
-_WORK = 6e7
+_WORK = 5e7
 _USER_CELLS = 1200
 _BATCH_WORK = 2**16
+_LEARNING_RATE = 5e-3
 _SNR_DB = (-15.0, 35.0)
 _POSITION_ERROR_M = 5.0
-FOREIGN_SHARE = 0.1
-UNKNOWN_SPREAD = 1e6
-LR = 5e-3
+# Rehearsed users stand this part of the way from the nearest measurement to a random place.
+_PULL = 0.3
 _FOLDS = 4
-FULL=False
-_EXACT=4
-_PULL=0.3
-_UNFORESEEN=0.3
-_CLIP=1.5
-_UNPLACED_SHARE = 0.25
+_FOREIGN_SHARE, _UNFORESEEN_SHARE, _UNPLACED_SHARE = 0.1, 0.15, 0.25
+UNKNOWN_SPREAD = 1e6
 
 
-def untrained_estimator(model: Model) -> SiteEstimator:
-    with seeded_weights(0):
-        grid = BeamGrid(Lattice.of(model), model.device)
-        return SiteEstimator(grid, math.prod(model.channel_shape)).to(model.device)
-
-
-def trained_estimator(model: Model, steps: int | None = None) -> SiteEstimator:
-    estimator = untrained_estimator(model)
+def rehearse(model: Model, estimator: SiteEstimator, lender: Lender | None, steps: int | None) -> None:
     cost = estimator.grid.cells + _USER_CELLS
     batch = max(4, round(_BATCH_WORK / cost))
-    steps = steps or max(20, round(_WORK / (batch * cost)))
-    pool = _Pool.of(model, estimator, steps * batch)
+    schedule = TrainingSettings(steps or max(20, round(_WORK / (batch * cost))), _LEARNING_RATE, "linear")
+    pool = _Pool.of(model, estimator, lender, schedule.steps * batch)
+    random, tones = torch.Generator(model.device).manual_seed(0), len(estimator.grid.lattice.tones)
 
-    def batch_loss(random: torch.Generator) -> Tensor:
+    def batch_loss() -> Tensor:
         channels, expected, foreign = pool.cases(estimator, batch, random)
-        mask = _random_masks(model.channel_shape, batch, random) | FULL
+        mask = _random_masks(model.channel_shape, batch, random)
         low, high = _SNR_DB
         noise = 10 ** (-(low + (high - low) * _uniform(random, batch) ** 1.5) / 10)
         observed = channels + noise.sqrt()[:, None] * _normal(random, *channels.shape)
         inference = estimator(observed, mask, noise, _usual_snr(1 / noise, random), expected)
-        errors = torch.stack([power(each - channels).mean(1) for each in inference.channels])
+        by_tone = torch.stack([power(each - channels).view(batch, -1, tones).mean(1) for each in inference.channels])
+        errors, seen = by_tone.mean(2), mask.view(batch, -1, tones).any(1) + 1e-6
         # Each case counts against the error expected of it, or low SNRs would be all that count.
-        usual = (inference.nmse + 0.1 * errors).detach()
-        accuracy = (errors / usual).mean(1)
-        honesty = (errors[-1].detach() / inference.nmse + inference.nmse.log()).mean()
+        accuracy = (errors / (inference.nmse[0] + 0.1 * errors).detach()).mean(1)
+        real = torch.stack([errors[-1], (by_tone[-1] * seen).sum(1) / seen.sum(1)]).detach()
+        honesty = (real / inference.nmse + inference.nmse.log()).mean()
         misfit = binary_cross_entropy_with_logits(inference.misfit, foreign.float())
         return accuracy[-1] + 0.3 * accuracy[:-1].sum() + honesty + misfit
 
-    import time; print('pool',time.process_time())
-    weights, random = list(estimator.parameters()), torch.Generator(model.device).manual_seed(0)
-    schedule, optimiser = TrainingSettings(steps, LR, "linear"), Soap(weights)
-    usual = math.inf
-    for step in track(range(steps), "Training the estimator"):
-        with torch.enable_grad():
-            gradients = torch.autograd.grad(batch_loss(random), weights)
-        size = float(torch.cat([each.flatten() for each in gradients]).norm())
-        if 0 < size < math.inf:
-            kept = min(size, _CLIP * usual)
-            usual = kept if usual == math.inf else 0.9 * usual + 0.1 * kept
-            optimiser.step([each * (kept / size) for each in gradients], schedule.rate_at(step))
-    return estimator.eval()
+    minimise(batch_loss, list(estimator.train().parameters()), schedule, "Training the estimator")
+    estimator.eval()
 
 
 @dataclass(frozen=True)
 class _Pool:
-    """Places with what is expected at each, and channels of unit power drawn at or near them."""
+    """Places with what is expected at each, and channels of unit power drawn at or near them.
+
+    The model has never seen a real user. So with a lender, each channel has the paths of the nearest
+    measurement, and what is expected of it is drawn without those.
+
+    Attributes:
+        local: `likely`, `possible` and `level`, as `Expectation` has them.
+        site_spectra: the site's spectrum without the measurements of each of the `folds`.
+    """
 
     shape: tuple[int, ...]
     local: tuple[Tensor, Tensor, Tensor]
@@ -98,7 +83,7 @@ class _Pool:
     levels: Float[Tensor, "places each"]
 
     @classmethod
-    def of(cls, model: Model, estimator: SiteEstimator, cases: int) -> "_Pool":
+    def of(cls, model: Model, estimator: SiteEstimator, lender: Lender | None, cases: int) -> "_Pool":
         """Also tells `estimator` what holds for the whole site."""
         count = max(16, min(_MOST_PLACES, _POOL_CELLS // estimator.grid.cells, cases // 3))
         places, rng = covered_positions(model, count), np.random.default_rng(0)
@@ -108,14 +93,15 @@ class _Pool:
         extent = np.linalg.norm(places[:, :2].std(0))
         widest = max(_POSITION_ERROR_M, 0.03 * extent)
         errors = widest * rng.random((count, _CHANNELS_PER_PLACE, 1))
-        errors[:, :_EXACT] = 0
+        errors[:, :_AT_THE_PLACE] = 0
         true = places[:, None] + errors * rng.normal(size=(*errors.shape[:2], 3)) * [1, 1, 0]
-        channels, levels = measured_alike(model, true.reshape(-1, 3), 0)
+        true = true.reshape(-1, 3)
+        channels, levels = channels_at(model, true, 0) if lender is None else lender.nearest_only().channels(true, 1)
 
         response = power(channels).mean(0).sqrt() * hardware_phases(model)
         estimator.response.copy_(torch.view_as_real(response))
-        local = spectra_at(model, estimator.grid, places, 0, blind=True)
-        known = spectra_at(model, estimator.grid, places, 0)[0]
+        local = spectra_at(model, estimator.grid, lender, places, skipped=1)
+        known = local[0] if lender is None else spectra_at(model, estimator.grid, lender, places)[0]
         folds = torch.tensor(nearest % _FOLDS, device=model.device)
         others = (folds != torch.arange(_FOLDS, device=model.device)[:, None]) + 1e-6
         sites = torch.nn.functional.normalize(others @ known, 1)
@@ -134,8 +120,8 @@ class _Pool:
         places, others = (self._pick(len(self.channels), count, random) for _ in range(2))
         each = self._pick(_CHANNELS_PER_PLACE, count, random)
         channels, strangers = self.channels[places, each], self.channels[others, each]
-        unforeseen = 10 ** (-0.3 - _uniform(random, count, 1)) * _chance(random, _UNFORESEEN, count, 1)
-        foreign = _chance(random, FOREIGN_SHARE, count)
+        unforeseen = 10 ** (-0.3 - _uniform(random, count, 1)) * _chance(random, _UNFORESEEN_SHARE, count, 1)
+        foreign = _chance(random, _FOREIGN_SHARE, count)
         disguised = self._disguised(strangers, random)
         channels = torch.where(foreign[:, None], disguised, channels + unforeseen * strangers)
         channels = channels / power(channels).mean(1, keepdim=True).sqrt().clamp(min=1e-9)

@@ -1,26 +1,37 @@
-"""Adam in the eigenbases of each weight matrix's gradients (SOAP, Vyas et al. 2024)."""
+"""Adam in the eigenbases of each weight matrix's gradients, the method known as SOAP."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
+from chanforge.progress import track
+from chanforge.training.loop import TrainingSettings
+
 _MOMENTUM, _MEMORY = 0.9, 0.98
 _STEPS_BETWEEN_BASES = 10
+# A gradient is cut to this many times the usual size.
+_CLIP = 2.5
 
 
-class Soap:
-    """A network whose inputs are strongly correlated learns several times sooner than with Adam."""
-
-    def __init__(self, weights: Iterable[Tensor]) -> None:
-        self._weights, self._steps = [_Weight(each) for each in weights], 0
-
-    @torch.no_grad()
-    def step(self, gradients: Iterable[Tensor], rate: float) -> None:
-        self._steps += 1
-        rate *= (1 - _MEMORY**self._steps) ** 0.5 / (1 - _MOMENTUM**self._steps)
-        for weight, gradient in zip(self._weights, gradients, strict=True):
-            weight.update(gradient, rate, self._steps % _STEPS_BETWEEN_BASES == 2)
+def minimise(
+    loss: Callable[[], Tensor], weights: Sequence[Tensor], schedule: TrainingSettings, description: str
+) -> None:
+    """A network whose inputs are strongly correlated learns sooner so than with Adam alone."""
+    states, usual = [_Weight(each) for each in weights], math.inf
+    for step in track(range(schedule.steps), description):
+        with torch.enable_grad():
+            gradients = torch.autograd.grad(loss(), weights)
+        size = float(torch.cat([each.flatten() for each in gradients]).norm())
+        if not 0 < size < math.inf:
+            continue
+        kept = min(size, _CLIP * usual)
+        usual = kept if usual == math.inf else 0.9 * usual + 0.1 * kept
+        unbiased = math.sqrt(1 - _MEMORY ** (step + 1)) / (1 - _MOMENTUM ** (step + 1))
+        for state, gradient in zip(states, gradients, strict=True):
+            turn = step % _STEPS_BETWEEN_BASES == 1
+            state.update(gradient * (kept / size), unbiased * schedule.rate_at(step), turn)
 
 
 class _Weight:

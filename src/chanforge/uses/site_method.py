@@ -1,0 +1,91 @@
+"""The method "site": the network's estimate, with the delays unfolded where pilots form a comb."""
+
+import math
+
+import numpy as np
+import torch
+from jaxtyping import Bool, Complex, Float
+from torch import Tensor, nn
+
+from chanforge.generators.model import Model
+from chanforge.networks.magnitudes import power
+from chanforge.training.randomness import seeded_weights
+from chanforge.uses.beam_grid import BeamGrid
+from chanforge.uses.estimator import SiteEstimator
+from chanforge.uses.expectation import Expectation, spectra_at
+from chanforge.uses.lattice import Lattice
+from chanforge.uses.lent_paths import Lender
+from chanforge.uses.rehearsal import rehearse
+from chanforge.uses.site_draws import row_runs
+from chanforge.uses.unfolding import Unfolder
+
+# Of the grid, for the users of one call of the network: on a CPU, what stays in the cache.
+_CELLS_AT_ONCE = {"cpu": 2**16, "cuda": 2**23}
+
+
+class SiteMethod(nn.Module):
+    """All that is trained for one model. It keeps no hold on the model, so each call is given it."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self.grid, self._lender = BeamGrid(Lattice.of(model), model.device), Lender.of(model)
+        with seeded_weights(0):
+            network = SiteEstimator(self.grid, math.prod(model.channel_shape))
+        self.network, self.unfolder = network.to(model.device).eval(), None
+        if self._lender is not None and len(self.grid.lattice.tones) > 1:
+            self.unfolder = Unfolder(model, self._lender)
+
+    def fit(self, model: Model, steps: int | None) -> None:
+        rehearse(model, self.network, self._lender, steps)
+        if self.unfolder is not None:
+            self.unfolder.fit()
+
+    def expectation(
+        self, model: Model, positions: Float[np.ndarray, "users 3"], log_units: Tensor, key: int
+    ) -> Expectation:
+        """For observations in these units of power. An unknown position is NaN."""
+        expected, placed = self.network.site_expectation(len(positions)), ~np.isnan(positions[:, 0])
+        if placed.any():
+            local = spectra_at(model, self.grid, self._lender, positions[placed], key)
+            expected = expected.placing(torch.tensor(placed, device=model.device), *local)
+        return expected._replace(level=expected.level - log_units)
+
+    def estimate(
+        self,
+        observed: Complex[Tensor, "users entries"],
+        mask: Bool[Tensor, "users entries"],
+        noise: Float[Tensor, " users"],
+        usual_snr: Float[Tensor, "users 2"],
+        expected: Expectation,
+        positions: Float[np.ndarray, "users 3"],
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The channels, their expected NMSE, and the probability of a misfit."""
+        parts = []
+        for rows in row_runs(len(noise), self.grid.cells, _CELLS_AT_ONCE[noise.device.type]):
+            given = (part[rows] for part in (observed, mask, noise, usual_snr))
+            found = self.network(*given, Expectation(*(part[rows] for part in expected)))
+            parts.append((found.channels[-1], found.powers, *found.nmse, found.misfit.sigmoid()))
+        channels, powers, nmse, on_pilots, misfit = map(torch.cat, zip(*parts, strict=True))
+        if self.unfolder is None:
+            return channels, nmse, misfit
+
+        lattice, path_noise = self.grid.lattice, noise / mask.sum(1).clamp(min=1)
+        seen = mask.unflatten(1, (-1, len(lattice.tones))).any(1)
+        kinds, kind_of = torch.cat([seen, expected.placed[:, None]], 1).unique(dim=0, return_inverse=True)
+        for index, kind in enumerate(kinds):
+            tones, rows = np.flatnonzero(kind[:-1].cpu()), (kind_of == index).nonzero()[:, 0]
+            if lattice.stride(tones) == 1:
+                continue
+            at = positions[rows.numpy(force=True)] if kind[-1] else None
+            unfolded = self.unfolder.unfold(channels[rows].cpu(), tones, path_noise[rows].cpu(), at)
+            paths, doubt = (part.to(channels.device) for part in unfolded)
+            comb = seen[rows].repeat(1, mask.shape[1] // seen.shape[1])
+            rest = (channels[rows] - paths) * comb
+            left = power(rest).sum(1) / ((power(channels[rows]) * comb).sum(1) + 1e-20)
+            whole = paths + self.network.interpolated(rest, comb, powers[rows])
+            # The paths of another site are not to be recognised among this one's.
+            trust = (1 - 2 * misfit[rows]).clamp(min=0)
+            channels[rows] += trust[:, None] * (whole - channels[rows])
+            lost = on_pilots[rows].clamp(max=1)
+            nmse[rows] = nmse[rows].lerp(lost + (1 - lost) * (doubt + left / 2), trust)
+        return channels, nmse, misfit
