@@ -1,10 +1,10 @@
 """Score estimate, locate and plan on the reference sites.
 
-    python benchmarks/uses.py REFERENCE PART [SITE ...] [--sites FOLDER] [--models FOLDER] [--seed 0]
+    python benchmarks/uses.py REFERENCE PART [SITE ...] [--sites FOLDER] [--models FOLDER]
 
 REFERENCE is the folder that holds pilots.py, score.py, rays.py, indoor.py and data/. PART is
-estimate, speed, locate or plan. Sites are made in --sites unless they are there, and models and their
-estimators are kept in --models.
+estimate, speed, locate or plan. Sites are made in --sites unless they are there, and models and
+their estimators are kept in --models.
 """
 
 import argparse

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from chanforge.radio.render import render as render
     from chanforge.radio.rig import Rig as Rig
     from chanforge.reporting.overview import inspect as inspect
+    from chanforge.reporting.site_map import SiteMap as SiteMap
     from chanforge.simulation.simulator import simulate as simulate
     from chanforge.tasks.alignment import Aligner as Aligner
     from chanforge.tasks.beam_prediction import BeamPredictor as BeamPredictor
@@ -27,6 +28,10 @@ if TYPE_CHECKING:
     from chanforge.tasks.prediction import ChannelPredictor as ChannelPredictor
     from chanforge.tasks.training import train_task as train_task
     from chanforge.training.checkpoints import checkpoints as checkpoints
+    from chanforge.uses.covariances import Covariances as Covariances
+    from chanforge.uses.estimation import EstimatedChannels as EstimatedChannels
+    from chanforge.uses.location import Locations as Locations
+    from chanforge.uses.planning import Plan as Plan
     from chanforge.workflows.augment import augment as augment
     from chanforge.workflows.augment import augment_to as augment_to
     from chanforge.workflows.check import check as check
@@ -42,11 +47,16 @@ _HOMES = {
     "ChannelPredictor": "tasks.prediction",
     "ChannelSet": "dataset.channel_set",
     "Compressor": "tasks.compression",
+    "Covariances": "uses.covariances",
+    "EstimatedChannels": "uses.estimation",
     "FeedbackCodec": "tasks.feedback.model",
     "InputError": "errors",
+    "Locations": "uses.location",
     "Model": "generators.model",
     "Paths": "radio.paths",
+    "Plan": "uses.planning",
     "Rig": "radio.rig",
+    "SiteMap": "reporting.site_map",
     "augment": "workflows.augment",
     "augment_to": "workflows.augment",
     "check": "workflows.check",

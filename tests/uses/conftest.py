@@ -1,5 +1,7 @@
 """A yard with a mast and two scatterers, whose model is the truth."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -85,6 +87,12 @@ def users(yard):
     return yard.sample(200, seed=7)
 
 
+@pytest.fixture(scope="session")
+def learned(yard):
+    """The default model of the yard, from 40 users."""
+    return chanforge.fit(replace(yard.sample(40, seed=3), source="measured"), steps=20)
+
+
 @pytest.fixture
 def model_file(tmp_path):
     """A model that loads from a file, of 2 by 8 channels."""
@@ -95,6 +103,8 @@ def model_file(tmp_path):
 
 @pytest.fixture(autouse=True)
 def small_work(monkeypatch):
-    monkeypatch.setattr("chanforge.uses.library._MOST_PLACES", 3000)
+    monkeypatch.setattr("chanforge.uses.channel_library._MOST_PLACES", 3000)
+    monkeypatch.setattr("chanforge.uses.path_library._PLACES", 8192)
+    monkeypatch.setattr("chanforge.uses.path_library._CANDIDATES", 256)
     monkeypatch.setattr("chanforge.uses.site_grid._USUAL_CELLS", 200)
     monkeypatch.setattr("chanforge.uses.planning._SPOTS", 400)

@@ -8,10 +8,16 @@ from scipy.io import savemat
 from scipy.special import j0
 
 import chanforge
-from chanforge import ChannelSet, InputError
+from chanforge import InputError
+from chanforge.networks.magnitudes import power
 from chanforge.radio.ports import PortTable
-from chanforge.uses import kept
+from chanforge.radio.rig import Antennas
 from chanforge.uses.beam_grid import BeamGrid
+from chanforge.uses.lattice import Lattice, port_grid, tone_steps
+from chanforge.uses.lent_paths import Lender
+from chanforge.uses.own_paths import PathFinder
+from chanforge.uses.site_draws import split_level
+from chanforge.uses.site_method import SiteMethod
 from chanforge.uses.wave_posterior import Sighting
 
 STEPS = 50
@@ -39,9 +45,9 @@ def test_a_plane_wave_lights_one_cell_in_any_order_of_ports_and_subcarriers(seed
     places = PortTable.uniform((3, 4)).coordinates[rng.permutation(12)]
     tones = rng.permutation([-4, -3, -2, -1, 1, 2, 3])
     wave = np.exp(2j * np.pi * (places @ [0, 0.5, 2 / 3]))[:, None] * np.exp(0.25j * np.pi * tones)
-    ports = PortTable(places, np.zeros(12, int))
-    layout = ChannelSet(wave[None, None], subcarrier_offsets_hz=1e5 * tones, bs_ports=ports)
-    grid, flat = BeamGrid(layout, CPU), torch.tensor(layout.channels).flatten(1)
+    ports = port_grid(Antennas(places, np.zeros(12)))
+    grid = BeamGrid(Lattice(np.arange(1), ports, tone_steps(1e5 * tones, 7)[0]), CPU)
+    flat = torch.tensor(wave, dtype=torch.complex64).view(1, -1)
     cells = grid.analyse(flat)
     assert cells.abs().max() == pytest.approx(wave.size, rel=1e-4)
     torch.testing.assert_close(grid.synthesise(cells) / grid.cells, flat)
@@ -50,7 +56,7 @@ def test_a_plane_wave_lights_one_cell_in_any_order_of_ports_and_subcarriers(seed
 def test_the_iterations_reach_the_gaussian_posterior_mean(monkeypatch):
     monkeypatch.setattr("chanforge.uses.wave_posterior._ITERATIONS", 60)
     random = torch.Generator().manual_seed(0)
-    grid = BeamGrid(ChannelSet(np.zeros((0, 3, 6))), CPU)
+    grid = BeamGrid(Lattice(np.arange(3), np.arange(6), np.arange(1)), CPU)
     powers = torch.rand(1, grid.cells, generator=random) ** 4 / 10 + 1e-3
     response, observed = torch.randn(2, 18, generator=random, dtype=torch.complex64)
     mask, noise = torch.arange(18) % 5 > 0, torch.tensor([0.2])
@@ -74,6 +80,48 @@ def test_the_site_beats_lmmse_and_knows_its_error(yard, users, snr_db, step, lea
     assert [result.expected_nmse_db for result in results[1:]] == pytest.approx(errors[1:], abs=1.5)
     # Fifty steps only begin to calibrate it.
     assert results[0].expected_nmse_db == pytest.approx(site, abs=4)
+
+
+@pytest.mark.parametrize("uplink", [False, True])
+def test_lent_paths_lie_in_the_cells_that_their_channel_lights(uplink):
+    measured = chanforge.simulate(30, tx=(2, 4), rx=4, subcarriers=8)
+    if uplink:
+        turned = {"rx_shape": (2, 4), "tx_shape": (4,), "bs_side": "rx"}
+        measured = replace(measured, channels=measured.channels.swapaxes(1, 2), **turned)
+    lender = Lender.of(chanforge.fit(measured, steps=1)).nearest_only().unredrawn()
+    grid, waves = BeamGrid(lender.lattice, CPU), lender.waves(lender.positions, 0)
+    spectra = power(grid.analyse(split_level(measured.channels, CPU)[0]))
+    (lent,) = grid.deposit(waves.frequencies, waves.shares[None])
+    torch.testing.assert_close(lent.sum(1), torch.ones(30))
+    assert torch.cosine_similarity(lent, spectra).median() > 0.6
+
+
+def test_the_paths_found_on_a_comb_add_up_to_the_channel_there(learned, users):
+    tones, channels = np.arange(1, 16, 2), split_level(users.channels[:10], CPU)[0]
+    finder = PathFinder(Lender.of(learned).lattice, tones)
+    summed = finder.summed(*finder.find(channels, 6), torch.ones(10, 6, 16) + 0j)
+    assert power(summed - channels).view(10, 8, 16)[..., tones].mean() < 1e-2
+
+
+def test_delays_beyond_the_reach_of_a_comb_are_unfolded(learned, users):
+    """Every fourth subcarrier tells delays apart up to 167 ns, and the yard's are longer."""
+    observed, variance = noisy(users.channels[:80], 20)
+    given = observed, comb(observed, 4), variance, users.positions[:80]
+    site, lmmse = (learned.estimate(*given, method=m, steps=20) for m in ("site", "lmmse"))
+    error = nmse_db(site.channels, users.channels[:80])
+    assert error < min(-10, nmse_db(lmmse.channels, users.channels[:80]) - 5)
+    assert site.expected_nmse_db == pytest.approx(error, abs=4)
+
+
+def test_users_of_one_call_may_differ_in_comb_and_in_having_a_position(learned, users):
+    observed, variance = noisy(users.channels[:6], 20)
+    masks = [comb(observed, step)[0] for step in (2, 4, 4, 99, 2)] + [np.zeros((1, 8, 16), bool)]
+    positions = users.positions[:6].copy()
+    positions[2] += 1e4
+    together = learned.estimate(observed, np.stack(masks), variance, positions, steps=20)
+    assert np.isfinite(together.expected_nmse).all()
+    assert nmse_db(together.channels[[0, 4]], users.channels[[0, 4]]) < -10
+    assert not together.channels[5].any()
 
 
 def test_a_position_helps_even_when_it_is_metres_off(yard, users):
@@ -197,7 +245,7 @@ def test_the_command_trains_once_and_leaves_the_model_alone(cli, model_file, tmp
 
     (stored,) = tmp_path.glob("site.estimator-*.safetensors")
     with monkeypatch.context() as patch:
-        patch.setattr(kept, "trained_estimator", None)
+        patch.setattr(SiteMethod, "fit", None)
         run("seen.mat", tmp_path / "second.h5")
     np.testing.assert_array_equal(
         chanforge.load(tmp_path / "second.h5").channels, saved["channels"]

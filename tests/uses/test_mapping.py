@@ -32,6 +32,18 @@ def test_locating_ignores_phase_timing_and_on_request_gain(yard, users):
         assert np.median(np.linalg.norm(found.positions - usual.positions, axis=1)) < 0.2
 
 
+def test_users_are_found_by_their_paths_whatever_their_phase_timing_and_gain(learned, users):
+    rng, few = np.random.default_rng(0), users[:60]
+    cycles = rng.random((60, 1)) + np.outer(rng.uniform(-1, 1, 60), np.arange(16))
+    moved = few.channels * np.exp(2j * np.pi * cycles)[:, None, None] * 1e6
+    found = learned.locate(replace(few, channels=moved), ignore_gain=True)
+    to_measured = learned.region.distances(few.positions)
+    assert np.median(found.errors_m) < np.median(to_measured) / 2
+    assert found.summary()["within_radius"] > 0.75
+    usual = learned.locate(few, ignore_gain=True)
+    assert np.median(np.linalg.norm(found.positions - usual.positions, axis=1)) < 0.2
+
+
 def test_a_user_with_no_path_keeps_a_row_and_gets_no_position(yard, users):
     found = yard.locate(users.channels[:3] * np.array([1, 0, 1])[:, None, None, None])
     assert (

@@ -80,7 +80,10 @@ class BeamGrid:
         return torch.fft.rfftn(self.unflatten(pattern), dim=self._axes).real.contiguous()
 
     def spread(
-        self, powers: Float[Tensor, "users cells"], leakage: Float[Tensor, "#users ..."], blurs: bool = False
+        self,
+        powers: Float[Tensor, "users cells"],
+        leakage: Float[Tensor, "#users ..."],
+        blurs: bool = False,
     ) -> Float[Tensor, "users cells"]:
         """The power seen in each cell, when independent waves have these powers."""
         lags = torch.fft.rfftn(self.unflatten(powers), dim=self._axes) * leakage
@@ -92,7 +95,7 @@ class BeamGrid:
         frequencies: Float[Tensor, "users waves axes"],
         weights: Float[Tensor, "kinds users waves"],
     ) -> Float[Tensor, "kinds users cells"]:
-        """Each wave's weight, shared among the cells around its cycles for each step of each axis."""
+        """Each wave's weight, shared among the cells around its frequency on each axis."""
         cells, shares = torch.zeros_like(weights[:1], dtype=torch.long), weights.new_ones(1, 1, 1)
         for size, cycles in zip(self.shape, frequencies.unbind(2), strict=False):
             place = (cycles - cycles.floor()) * size
@@ -100,7 +103,9 @@ class BeamGrid:
             steps = torch.stack([below, below + 1])
             steps = (steps - size * (steps >= size)).long()
             cells = (cells[:, None] * size + steps).flatten(0, 1)
-            shares = (shares[:, None] * torch.stack([1 - place + below, place - below])).flatten(0, 1)
+            shares = (shares[:, None] * torch.stack([1 - place + below, place - below])).flatten(
+                0, 1
+            )
         cells += self.cells * torch.arange(cells.shape[1], device=cells.device)[:, None]
         totals = weights.new_zeros(len(weights), weights.shape[1] * self.cells)
         for total, kind in zip(totals, weights, strict=True):

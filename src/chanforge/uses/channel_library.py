@@ -12,7 +12,13 @@ from chanforge.generators.model import Model
 from chanforge.progress import track
 from chanforge.uses.likeness import Viewer, spatial_likeness
 from chanforge.uses.position_posterior import Evidence, gain_evidence
-from chanforge.uses.site_draws import channels_at, possible_positions, noise_for, row_runs, split_level
+from chanforge.uses.site_draws import (
+    channels_at,
+    noise_for,
+    possible_positions,
+    row_runs,
+    split_level,
+)
 
 _MOST_PLACES = 2**14
 # Of all the channels that are drawn.
@@ -30,7 +36,9 @@ class ChannelLibrary:
     def __init__(self, model: Model) -> None:
         self._model, self._viewer = model, Viewer(model)
         viewer, entries = self._viewer, math.prod(model.channel_shape)
-        positions = possible_positions(model, min(_MOST_PLACES, max(1024, _MOST_ENTRIES // entries)))
+        positions = possible_positions(
+            model, min(_MOST_PLACES, max(1024, _MOST_ENTRIES // entries))
+        )
         parts = []
         for rows in track(list(row_runs(len(positions), entries, 2**19)), "Drawing the site"):
             channels, levels = channels_at(model, positions[rows], 4, rows.start)
@@ -45,7 +53,9 @@ class ChannelLibrary:
             if (means := model.generator.mean(positions[rows])) is not None:
                 part.append(viewer.looks(split_level(means, model.device)[0]))
             parts.append(part)
-        self._cells, self._amplitudes, self._levels, *looks = map(torch.cat, zip(*parts, strict=True))
+        self._cells, self._amplitudes, self._levels, *looks = map(
+            torch.cat, zip(*parts, strict=True)
+        )
         # Each subcarrier's matrix in one piece, as the products read it.
         self._looks = [each.transpose(0, 1).contiguous().transpose(0, 1) for each in looks]
         self.places = positions
@@ -76,6 +86,9 @@ class ChannelLibrary:
         likenesses = [overlaps.T.unflatten(0, (-1, _ORIGINS)).amax(1).square()]
         looks = self._viewer.looks(channels)[None]
         likenesses += [spatial_likeness(looks, known[None])[0] for known in self._looks]
-        scores = [gain_evidence(levels, self._levels[None]), *(-(1.002 - each).log() for each in likenesses)]
+        scores = [
+            gain_evidence(levels, self._levels[None]),
+            *(-(1.002 - each).log() for each in likenesses),
+        ]
         everywhere = torch.arange(len(self.places)).expand(len(levels), -1)
         return Evidence(everywhere, torch.stack(scores, 1).cpu())

@@ -23,16 +23,16 @@ from chanforge.uses.covariances import covariances
 from chanforge.uses.kept import estimator_of
 from chanforge.uses.linear import kronecker_prior, lmmse
 from chanforge.uses.observations import Observations, as_observations
-from chanforge.uses.rehearsal import UNKNOWN_SPREAD
 from chanforge.uses.site_draws import row_runs
 from chanforge.uses.site_method import SiteMethod
-from chanforge.uses.wave_posterior import signal_power
+from chanforge.uses.wave_posterior import UNKNOWN_SPREAD, signal_power
 
 logger = logging.getLogger(__name__)
 
 METHODS = ("site", "lmmse", "ls")
 # Of the grid, for the users who are worked on together.
-_CELLS_AT_ONCE = {"cpu": 2**19, "cuda": 2**23}
+_CELLS_AT_ONCE = {"cpu": 2**20, "cuda": 2**23}
+_USER_CELLS = 2**11
 _FEWEST_TO_POOL = 10
 _WARNING_SHARE = 0.25
 
@@ -133,7 +133,11 @@ def estimate(
         return scaled.gathered(linear, list(row_runs(len(scaled.snr), size)), Pace())
 
     estimator = estimator_of(model, steps)
-    runs = list(row_runs(len(scaled.snr), estimator.grid.cells, _CELLS_AT_ONCE[model.device.type]))
+    runs = list(
+        row_runs(
+            len(scaled.snr), estimator.grid.cells + _USER_CELLS, _CELLS_AT_ONCE[model.device.type]
+        )
+    )
     pace = Pace(1, model.generator.pace().within(len(runs)).threads)
     result = scaled.gathered(lambda rows: scaled.inferred(estimator, rows), runs, pace)
     if (share := result.misfit_share or 0) > _WARNING_SHARE:

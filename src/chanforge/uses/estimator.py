@@ -17,7 +17,8 @@ from chanforge.uses.beam_grid import BeamGrid, bump
 from chanforge.uses.expectation import Expectation
 from chanforge.uses.wave_posterior import Sighting, WaveBelief
 
-_STAGES = 3
+# On a grid past this size, a third stage costs more than it finds.
+_CELLS_FOR_THREE_STAGES = 2**12
 _WIDTH = 40
 _REACH = 2
 # The network looks at the strongest cells one by one, so its cost doesn't grow with the grid.
@@ -26,7 +27,7 @@ _USER_FEATURES = 17
 _CELL_FEATURES = 12
 _AXIS_FEATURES = 6
 # In cells: the blur of a whole spectrum, and those of its sums along each axis.
-_BLUR, _WIDTHS = 1.5, (2.5, 8)
+_BLUR, _WIDTHS = 1.5, (2.5, 8.0)
 # Before training, a stage is a step of expectation-maximisation with a little of each prior.
 _FIRST_MIXTURE = (1.0, 0.5, 0.03, 0.03, 0.03, 0.01, 0.01, 0.01, 0.003)
 
@@ -62,7 +63,9 @@ class SiteEstimator(nn.Module):
         self.register_buffer("site_spectrum", torch.zeros(grid.cells))
         self.register_buffer("site_level", torch.zeros(()))
         features = _CELL_FEATURES + 2 * self._tables.neighbours + _AXIS_FEATURES * len(grid.shape)
-        self.stages = nn.ModuleList(_Stage(features) for _ in range(_STAGES))
+        self.stages = nn.ModuleList(
+            _Stage(features) for _ in range(2 + (grid.cells <= _CELLS_FOR_THREE_STAGES))
+        )
         self.verdict = nn.Sequential(
             nn.Linear(_USER_FEATURES + 3 + _WIDTH, _WIDTH), nn.SiLU(), _silent(_WIDTH, 7)
         )
@@ -109,8 +112,9 @@ class SiteEstimator(nn.Module):
         response, usual = torch.view_as_complex(self.response), size.new_tensor([[100.0, 0.0]])
         sighting = Sighting(self.grid, response, channels, mask, size / 100, usual)
         powers = nn.functional.normalize(powers.sqrt(), 1)
-        belief = sighting.belief(powers, sighting.first_belief(powers).waves)
-        return channels.where(mask, sighting.channels(belief)[0] * sighting.scale)
+        return channels.where(
+            mask, sighting.channels(sighting.first_belief(powers))[0] * sighting.scale
+        )
 
     def _error_parts(self, sighting: Sighting, belief: WaveBelief, left: Tensor) -> Tensor:
         """Rough NMSEs from noise, from waves that the mask confuses, and from the unexplained."""
@@ -192,13 +196,21 @@ class _Clues:
         grid = self.sighting.grid
         lines, margins = _sums(grid.unflatten(found))
         smooth = margins @ self._tables.smoothing
-        product, total = found.sum(1, keepdim=True) + 1e-12, margins.sum(1, keepdim=True) / len(grid.shape) + 1e-12
+        product, total = (
+            found.sum(1, keepdim=True) + 1e-12,
+            margins.sum(1, keepdim=True) / len(grid.shape) + 1e-12,
+        )
         for shares in ((smooth[0] + margins) / (2 * total)).split(grid.shape, 1):
             product = (product[:, :, None] * shares[:, None]).flatten(1)
         return grid.spread(found, self._tables.blur, True), product, [lines, margins, *smooth]
 
     def of_cells(
-        self, belief: WaveBelief, found: Tensor, drafted: Tensor, blurred: Tensor, sums: list[Tensor]
+        self,
+        belief: WaveBelief,
+        found: Tensor,
+        drafted: Tensor,
+        blurred: Tensor,
+        sums: list[Tensor],
     ) -> tuple[Tensor, Tensor]:
         """The cells that matter most, and their features."""
         grid, unexplained = self.sighting.grid, power(belief.unexplained)
@@ -253,7 +265,17 @@ class _Stage(nn.Module):
             blurred, product, sums = clues.surroundings(found)
         user = self.user(torch.cat([user_features, summary], 1))
         *mixture, kept = self.mixture(user).split(1, 1)
-        spectra = (found, doubt, blurred, product, clues.likely, clues.possible, clues.blurred, clues.site, clues.flat)
+        spectra = (
+            found,
+            doubt,
+            blurred,
+            product,
+            clues.likely,
+            clues.possible,
+            clues.blurred,
+            clues.site,
+            clues.flat,
+        )
         weights = [
             first * _bounded(w).exp() for first, w in zip(_FIRST_MIXTURE, mixture, strict=True)
         ]

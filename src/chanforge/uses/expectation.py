@@ -41,7 +41,9 @@ class Expectation(NamedTuple):
         level = level.expand(len(site))
         return cls(site, site, site, level, torch.zeros_like(level, dtype=torch.bool))
 
-    def placing(self, placed: Tensor, likely: Tensor, possible: Tensor, level: Tensor) -> "Expectation":
+    def placing(
+        self, placed: Tensor, likely: Tensor, possible: Tensor, level: Tensor
+    ) -> "Expectation":
         """With these values, one row for each user who is `placed`."""
         own = (self.likely, likely), (self.possible, possible), (self.level, level)
         likely, possible, level = (old.index_put((placed,), new) for old, new in own)
@@ -56,7 +58,7 @@ def spectra_at(
     key: int = 0,
     skipped: int = 0,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """`likely`, `possible` and `level`. A `lender` passes over the `skipped` nearest measurements."""
+    """`likely`, `possible` and `level`. A `lender` leaves out the `skipped` nearest donors."""
     parts = [
         _of_channels(model, grid, positions[rows], key + rows.start)
         if lender is None
@@ -67,7 +69,9 @@ def spectra_at(
     return normalize(likely, 1), normalize(possible, 1), level
 
 
-def _of_channels(model: Model, grid: BeamGrid, positions: np.ndarray, key: int) -> tuple[Tensor, ...]:
+def _of_channels(
+    model: Model, grid: BeamGrid, positions: np.ndarray, key: int
+) -> tuple[Tensor, ...]:
     shapes, levels = channels_at(model, positions.repeat(_DRAWS, axis=0), 1, key)
     spectra = power(grid.analyse(shapes * hardware_phases(model).conj())).unflatten(0, (-1, _DRAWS))
     return spectra.sum(1), spectra.sqrt().sum(1), levels.view(-1, _DRAWS).mean(1)
@@ -76,7 +80,7 @@ def _of_channels(model: Model, grid: BeamGrid, positions: np.ndarray, key: int) 
 def _of_paths(
     lender: Lender, grid: BeamGrid, positions: np.ndarray, key: int, skipped: int
 ) -> tuple[Tensor, ...]:
-    """Paths go straight into their cells: that is sharper than a channel's spectrum, and quicker."""
+    """Paths go straight into their cells, which is sharper and quicker than by way of channels."""
     lender, own = lender.unredrawn(), _DRAWS - _FURTHER
     draws = [lender.waves(positions.repeat(own, axis=0), key, skipped)]
     draws += [lender.waves(positions, key, skipped + 1 + rank) for rank in range(_FURTHER)]

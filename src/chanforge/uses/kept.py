@@ -13,9 +13,7 @@ from chanforge.uses.site_method import SiteMethod
 
 logger = logging.getLogger(__name__)
 
-_in_memory: WeakKeyDictionary[Model, dict[int | None, tuple[str, SiteMethod]]] = (
-    WeakKeyDictionary()
-)
+_in_memory: WeakKeyDictionary[Model, dict[int | None, tuple[str, SiteMethod]]] = WeakKeyDictionary()
 
 
 def estimator_of(model: Model, steps: int | None) -> SiteMethod:

@@ -66,7 +66,7 @@ class Loans(NamedTuple):
     def at(self, index: Any) -> "Loans":
         return Loans(*(part[index] for part in self))
 
-    def allowed(self, hidden: Int[Tensor, " users"]) -> tuple[Lent, Float[Tensor, "users places"]]:
+    def allowed(self, hidden: Int[Tensor, " #users"]) -> tuple[Lent, Float[Tensor, "users places"]]:
         """The paths without those of each user's `hidden` donor, and the level at each place."""
         is_hidden = self.donors == hidden[:, None, None]
         log_odds = (-30.0 * is_hidden).repeat_interleave(self.frequencies.shape[3], 2)
@@ -82,7 +82,7 @@ def strength(shares: Tensor) -> Tensor:
 
 @dataclass(frozen=True, eq=False)
 class Lender:
-    """A default model that is made of paths. `skipped` passes over that many nearest measurements."""
+    """A default model made of paths. `skipped` passes over that many nearest measurements."""
 
     paths: PathModel
     lattice: Lattice
@@ -116,14 +116,21 @@ class Lender:
 
     def loans(self, places: Float[np.ndarray, "*places 3"], donors: int) -> Loans:
         """The strongest paths of that many nearest measurements."""
-        lender, drafts, flat = self.nearest_only().unredrawn(), self.paths.drafts, places.reshape(-1, 3)
+        lender, drafts, flat = (
+            self.nearest_only().unredrawn(),
+            self.paths.drafts,
+            places.reshape(-1, 3),
+        )
         parts = []
         for rank, rows in enumerate(drafts.neighbours.near(flat).users.T[:donors]):
             shares, frequencies, level = (part.cpu() for part in lender.waves(flat, 0, rank))
             shares, kept = shares.topk(min(_LENT_PATHS, shares.shape[1]))
             walked = np.linalg.norm(flat - self.positions[rows], axis=1) / drafts.neighbours.spacing
             kinds = drafts.sources.kinds[rows].cpu().gather(1, kept)
-            traits = [strength(shares), torch.tensor(walked + 0.2).float().log()[:, None].expand_as(kept)]
+            traits = [
+                strength(shares),
+                torch.tensor(walked + 0.2).float().log()[:, None].expand_as(kept),
+            ]
             traits += [kinds == kind for kind in (Kind.DIRECT, Kind.CLUSTER, Kind.POINT)]
             frequencies = frequencies.take_along_dim(kept[..., None], 1)
             parts.append((torch.tensor(rows), level, frequencies, torch.stack(traits, 2)))
@@ -146,8 +153,9 @@ class Lender:
         return self.nearest_only().unredrawn().channels(positions, 0)
 
     def waves(self, positions: Float[np.ndarray, "users 3"], key: int, skipped: int = 0) -> Waves:
-        """One draw at each position."""
-        return self._as_waves(self.paths.paths(positions, noise_for(8, key, skipped), skipped))
+        """One draw at each position, without any diffuse part."""
+        noise = noise_for(8, key, skipped)
+        return self._as_waves(self.paths.paths(positions, noise, skipped, portable=True))
 
     def _as_waves(self, paths: Paths) -> Waves:
         rig, lattice = self.paths.rig, self.lattice

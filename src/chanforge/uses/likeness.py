@@ -54,7 +54,9 @@ class Viewer:
         cells = power(self.grid.analyse(channels.flatten(0, 2).flatten(1)))
         cells = cells.view(*channels.shape[:3], -1).sum(2).expand(-1, origins, -1)
         cells = cells / cells.amax(2, keepdim=True).clamp(min=1e-30)
-        return torch.nn.functional.normalize((cells.sqrt() - _PROFILE_DEPTH**0.5).clamp(min=0), dim=2)
+        return torch.nn.functional.normalize(
+            (cells.sqrt() - _PROFILE_DEPTH**0.5).clamp(min=0), dim=2
+        )
 
     def doubt(
         self, channels: Complex[Tensor, "users entries"], draws: int

@@ -32,7 +32,7 @@ class PathFinder:
         seen = channels.cpu().view(len(channels), lattice.rx.size, lattice.tx.size, -1)
         seen = seen[..., self._tones][:, lattice.rx.ravel()][:, :, lattice.tx.ravel()]
         count = min(count, self._link.most_paths)
-        found = find_components(self._link, unit_norm(seen), count, rounds=2).strongest_first()
+        found = find_components(self._link, unit_norm(seen), count, rounds=1).strongest_first()
         found.frequencies[..., -1:] /= self.stride
         sizes = (squared_norms(seen) / self._link.entries).sqrt()
         return found.amplitudes[..., 0, 0] * sizes[:, None], found.frequencies
@@ -47,7 +47,9 @@ class PathFinder:
         link, lattice = self._link, self._lattice
         rx, tx = (
             phasors(frequencies[..., span] @ end.slopes)[..., ports.ravel().argsort()]
-            for span, end, ports in zip(link.spans, link.apertures, (lattice.rx, lattice.tx), strict=False)
+            for span, end, ports in zip(
+                link.spans, link.apertures, (lattice.rx, lattice.tx), strict=False
+            )
         )
         band = phasors(frequencies[..., -1:] * torch.tensor(lattice.tones - self._centre).float())
         pairs = (rx[..., None] * tx[:, :, None]).flatten(2)

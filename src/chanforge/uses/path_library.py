@@ -1,4 +1,4 @@
-"""The paths that measurements lend to places all over a site, and how well they explain a channel."""
+"""The paths that measurements lend to places all over a site, and how they explain a channel."""
 
 import numpy as np
 import torch
@@ -12,7 +12,7 @@ from chanforge.uses.lent_paths import Lender
 from chanforge.uses.own_paths import PathFinder
 from chanforge.uses.path_match import Own, PathMatch
 from chanforge.uses.position_posterior import Evidence, gain_evidence
-from chanforge.uses.site_draws import possible_positions, hardware_phases, row_runs
+from chanforge.uses.site_draws import hardware_phases, possible_positions, row_runs
 
 _PLACES = 2**15
 _DONORS = 6
@@ -26,7 +26,10 @@ class PathLibrary:
     """Its rehearsed users are the measured ones, each located without their own paths."""
 
     def __init__(self, model: Model, lender: Lender) -> None:
-        self._finder, self._undo_hardware = PathFinder(lender.lattice), hardware_phases(model).conj()
+        self._finder, self._undo_hardware = (
+            PathFinder(lender.lattice),
+            hardware_phases(model).conj(),
+        )
         self.places = possible_positions(model, _PLACES)
         self._loans, coarse = lender.loans(self.places, _DONORS), int(_COARSE_SHARE * _PLACES)
         self._coarse = self._loans.at(np.s_[None, :coarse, : _DONORS // 2])
@@ -53,10 +56,15 @@ class PathLibrary:
     def _evidence(self, own: Own, levels: Tensor, hidden: Int[Tensor, " users"]) -> Evidence:
         parts = []
         for rows in row_runs(len(hidden), 1, 1):
-            first = self._match.untimed(own.at(rows, _PATHS // 2), self._coarse.allowed(hidden[rows])[0])
+            first = self._match.untimed(
+                own.at(rows, _PATHS // 2), self._coarse.allowed(hidden[rows])[0]
+            )
             places = first[:, self._cells].topk(min(_CANDIDATES, len(self.places))).indices
             lent, expected = self._loans.at(places).allowed(hidden[rows])
-            kinds = [gain_evidence(levels[rows].cpu(), expected), self._match.untimed(own.at(rows), lent)]
+            kinds = [
+                gain_evidence(levels[rows].cpu(), expected),
+                self._match.untimed(own.at(rows), lent),
+            ]
             parts.append(Evidence(places, torch.stack(kinds, 1)))
         return Evidence.join(parts)
 

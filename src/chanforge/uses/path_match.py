@@ -92,18 +92,30 @@ class PathMatch(nn.Module):
         return torch.stack(sums).logsumexp(0)
 
     def timed(
-        self, own: Own, lent: Lent, shifts: Float[Tensor, " shifts"], usual: Float[Tensor, "shifts users own"]
+        self,
+        own: Own,
+        lent: Lent,
+        shifts: Float[Tensor, " shifts"],
+        usual: Float[Tensor, "shifts users own"],
     ) -> Float[Tensor, "shifts users places own"]:
         """Each own path's density with its delay shifted, where `usual` is that of any path's."""
         pairs = self._pairs(own, lent)
         timed = torch.stack([pairs.by_delay(-shift) for shift in shifts])
         found = (1 - pairs.stray) * pairs.by_angle.sum(3)
-        return (1 - pairs.stray) * (1 - pairs.mistimed) * timed + usual[:, :, None] * (pairs.stray + found * pairs.mistimed) + 1e-20
+        return (
+            (1 - pairs.stray) * (1 - pairs.mistimed) * timed
+            + usual[:, :, None] * (pairs.stray + found * pairs.mistimed)
+            + 1e-20
+        )
 
     def _pairs(self, own: Own, lent: Lent) -> _Pairs:
-        log_odds, *log_widths = (self.of_lent[0] + lent.traits @ self.of_lent[1:])[:, :, None].unbind(-1)
+        log_odds, *log_widths = (self.of_lent[0] + lent.traits @ self.of_lent[1:])[
+            :, :, None
+        ].unbind(-1)
         shares = own.shares[:, None, :, None]
-        blur, stray, mistimed, liking = (self.of_own[0] + strength(shares)[..., None] * self.of_own[1]).unbind(-1)
+        blur, stray, mistimed, liking = (
+            self.of_own[0] + strength(shares)[..., None] * self.of_own[1]
+        ).unbind(-1)
         log_odds = log_odds + lent.log_odds[:, :, None] + liking * lent.traits[:, :, None, :, 0]
         # The Cramér-Rao bound on a frequency, in beam widths squared.
         unsure = 1.5 / math.pi**2 * own.noise[:, None, None, None] / (shares + 1e-9)
@@ -113,13 +125,21 @@ class PathMatch(nn.Module):
         ]
         gaps = [
             mine[:, None, :, None] - theirs[:, :, None]
-            for mine, theirs in zip(own.frequencies.unbind(-1), lent.frequencies.unbind(-1), strict=True)
+            for mine, theirs in zip(
+                own.frequencies.unbind(-1), lent.frequencies.unbind(-1), strict=True
+            )
         ]
-        density, squares, angles = log_odds.softmax(3), torch.zeros(()), len(gaps) - self._has_delays
+        density, squares, angles = (
+            log_odds.softmax(3),
+            torch.zeros(()),
+            len(gaps) - self._has_delays,
+        )
         for gap, sharp in zip(gaps[:angles], sharpness, strict=False):
             squares, density = squares + (wrap(gap) * sharp).square(), density * sharp
         density = density * _cauchy(squares, angles)
-        return _Pairs(density, gaps[-1], sharpness[-1], stray[..., 0].sigmoid(), mistimed[..., 0].sigmoid())
+        return _Pairs(
+            density, gaps[-1], sharpness[-1], stray[..., 0].sigmoid(), mistimed[..., 0].sigmoid()
+        )
 
 
 def _cauchy(squares: Tensor, dimensions: int) -> Tensor:

@@ -16,8 +16,9 @@ from chanforge.training.loop import TrainingSettings
 from chanforge.uses.estimator import SiteEstimator
 from chanforge.uses.expectation import Expectation, spectra_at
 from chanforge.uses.lent_paths import Lender
-from chanforge.uses.soap import minimise
 from chanforge.uses.site_draws import channels_at, covered_positions, hardware_phases
+from chanforge.uses.soap import minimise
+from chanforge.uses.wave_posterior import UNKNOWN_SPREAD
 
 _CHANNELS_PER_PLACE, _AT_THE_PLACE = 6, 4
 _MOST_PLACES = 4096
@@ -33,13 +34,16 @@ _POSITION_ERROR_M = 5.0
 _PULL = 0.3
 _FOLDS = 4
 _FOREIGN_SHARE, _UNFORESEEN_SHARE, _UNPLACED_SHARE = 0.1, 0.15, 0.25
-UNKNOWN_SPREAD = 1e6
 
 
-def rehearse(model: Model, estimator: SiteEstimator, lender: Lender | None, steps: int | None) -> None:
+def rehearse(
+    model: Model, estimator: SiteEstimator, lender: Lender | None, steps: int | None
+) -> None:
     cost = estimator.grid.cells + _USER_CELLS
     batch = max(4, round(_BATCH_WORK / cost))
-    schedule = TrainingSettings(steps or max(20, round(_WORK / (batch * cost))), _LEARNING_RATE, "linear")
+    schedule = TrainingSettings(
+        steps or max(20, round(_WORK / (batch * cost))), _LEARNING_RATE, "linear"
+    )
     pool = _Pool.of(model, estimator, lender, schedule.steps * batch)
     random, tones = torch.Generator(model.device).manual_seed(0), len(estimator.grid.lattice.tones)
 
@@ -50,7 +54,9 @@ def rehearse(model: Model, estimator: SiteEstimator, lender: Lender | None, step
         noise = 10 ** (-(low + (high - low) * _uniform(random, batch) ** 1.5) / 10)
         observed = channels + noise.sqrt()[:, None] * _normal(random, *channels.shape)
         inference = estimator(observed, mask, noise, _usual_snr(1 / noise, random), expected)
-        by_tone = torch.stack([power(each - channels).view(batch, -1, tones).mean(1) for each in inference.channels])
+        by_tone = torch.stack(
+            [power(each - channels).view(batch, -1, tones).mean(1) for each in inference.channels]
+        )
         errors, seen = by_tone.mean(2), mask.view(batch, -1, tones).any(1) + 1e-6
         # Each case counts against the error expected of it, or low SNRs would be all that count.
         accuracy = (errors / (inference.nmse[0] + 0.1 * errors).detach()).mean(1)
@@ -67,8 +73,8 @@ def rehearse(model: Model, estimator: SiteEstimator, lender: Lender | None, step
 class _Pool:
     """Places with what is expected at each, and channels of unit power drawn at or near them.
 
-    The model has never seen a real user. So with a lender, each channel has the paths of the nearest
-    measurement, and what is expected of it is drawn without those.
+    The model has never seen a real user. So with a lender, each channel has the paths of the
+    nearest measurement, and what is expected of it is drawn without those.
 
     Attributes:
         local: `likely`, `possible` and `level`, as `Expectation` has them.
@@ -83,7 +89,9 @@ class _Pool:
     levels: Float[Tensor, "places each"]
 
     @classmethod
-    def of(cls, model: Model, estimator: SiteEstimator, lender: Lender | None, cases: int) -> "_Pool":
+    def of(
+        cls, model: Model, estimator: SiteEstimator, lender: Lender | None, cases: int
+    ) -> "_Pool":
         """Also tells `estimator` what holds for the whole site."""
         count = max(16, min(_MOST_PLACES, _POOL_CELLS // estimator.grid.cells, cases // 3))
         places, rng = covered_positions(model, count), np.random.default_rng(0)
@@ -96,7 +104,11 @@ class _Pool:
         errors[:, :_AT_THE_PLACE] = 0
         true = places[:, None] + errors * rng.normal(size=(*errors.shape[:2], 3)) * [1, 1, 0]
         true = true.reshape(-1, 3)
-        channels, levels = channels_at(model, true, 0) if lender is None else lender.nearest_only().channels(true, 1)
+        channels, levels = (
+            channels_at(model, true, 0)
+            if lender is None
+            else lender.nearest_only().channels(true, 1)
+        )
 
         response = power(channels).mean(0).sqrt() * hardware_phases(model)
         estimator.response.copy_(torch.view_as_real(response))
@@ -108,7 +120,9 @@ class _Pool:
         estimator.site_spectrum.copy_(known.mean(0))
         estimator.site_level.copy_(levels.mean())
         shape = model.channel_shape
-        return cls(shape, local, folds, sites, channels.unflatten(0, (count, -1)), levels.view(count, -1))
+        return cls(
+            shape, local, folds, sites, channels.unflatten(0, (count, -1)), levels.view(count, -1)
+        )
 
     def cases(
         self, estimator: SiteEstimator, count: int, random: torch.Generator
@@ -120,7 +134,9 @@ class _Pool:
         places, others = (self._pick(len(self.channels), count, random) for _ in range(2))
         each = self._pick(_CHANNELS_PER_PLACE, count, random)
         channels, strangers = self.channels[places, each], self.channels[others, each]
-        unforeseen = 10 ** (-0.3 - _uniform(random, count, 1)) * _chance(random, _UNFORESEEN_SHARE, count, 1)
+        unforeseen = 10 ** (-0.3 - _uniform(random, count, 1)) * _chance(
+            random, _UNFORESEEN_SHARE, count, 1
+        )
         foreign = _chance(random, _FOREIGN_SHARE, count)
         disguised = self._disguised(strangers, random)
         channels = torch.where(foreign[:, None], disguised, channels + unforeseen * strangers)
@@ -130,7 +146,9 @@ class _Pool:
         expected = Expectation.anywhere(self.site_spectra[self.folds[places]], estimator.site_level)
         expected = expected.placing(placed, *(part[places[placed]] for part in self.local))
         rescaled = foreign | _chance(random, 0.15, count)
-        level = expected.level - self.levels[places, each] + rescaled * 8 * _normal(random, count).real
+        level = (
+            expected.level - self.levels[places, each] + rescaled * 8 * _normal(random, count).real
+        )
         return channels, expected._replace(level=level), foreign
 
     def _disguised(self, channels: Tensor, random: torch.Generator) -> Tensor:

@@ -20,11 +20,11 @@ from chanforge.uses.site_draws import row_runs
 from chanforge.uses.unfolding import Unfolder
 
 # Of the grid, for the users of one call of the network: on a CPU, what stays in the cache.
-_CELLS_AT_ONCE = {"cpu": 2**16, "cuda": 2**23}
+_CELLS_AT_ONCE = {"cpu": 2**17, "cuda": 2**23}
 
 
 class SiteMethod(nn.Module):
-    """All that is trained for one model. It keeps no hold on the model, so each call is given it."""
+    """All that is trained for one model. It doesn't hold the model, which can then be freed."""
 
     def __init__(self, model: Model) -> None:
         super().__init__()
@@ -71,7 +71,9 @@ class SiteMethod(nn.Module):
 
         lattice, path_noise = self.grid.lattice, noise / mask.sum(1).clamp(min=1)
         seen = mask.unflatten(1, (-1, len(lattice.tones))).any(1)
-        kinds, kind_of = torch.cat([seen, expected.placed[:, None]], 1).unique(dim=0, return_inverse=True)
+        kinds, kind_of = torch.cat([seen, expected.placed[:, None]], 1).unique(
+            dim=0, return_inverse=True
+        )
         for index, kind in enumerate(kinds):
             tones, rows = np.flatnonzero(kind[:-1].cpu()), (kind_of == index).nonzero()[:, 0]
             if lattice.stride(tones) == 1:

@@ -16,7 +16,10 @@ _CLIP = 2.5
 
 
 def minimise(
-    loss: Callable[[], Tensor], weights: Sequence[Tensor], schedule: TrainingSettings, description: str
+    loss: Callable[[], Tensor],
+    weights: Sequence[Tensor],
+    schedule: TrainingSettings,
+    description: str,
 ) -> None:
     """A network whose inputs are strongly correlated learns sooner so than with Adam alone."""
     states, usual = [_Weight(each) for each in weights], math.inf
@@ -47,7 +50,9 @@ class _Weight:
             scatter.addmm_(side, side.T, beta=_MEMORY)
         if turn:
             bases = [torch.linalg.eigh(each.double())[1].float() for each in self._scatters]
-            left, right = ((new.T @ old).square() for new, old in zip(bases, self._bases, strict=True))
+            left, right = (
+                (new.T @ old).square() for new, old in zip(bases, self._bases, strict=True)
+            )
             self._square, self._bases = left @ self._square @ right.T, bases
         left, right = self._bases
         self._mean.lerp_(gradient, 1 - _MOMENTUM)

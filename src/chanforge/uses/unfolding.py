@@ -22,9 +22,9 @@ from chanforge.uses.path_match import Own, PathMatch
 from chanforge.uses.site_draws import hardware_phases, possible_positions, row_runs
 
 _PATHS = 10
-_DONORS = 8
+_DONORS = 6
 # A stated position stands for this many places around it, scattered by this much along each axis.
-_PLACES_AROUND, _POSITION_ERROR_M = 48, 3.5
+_PLACES_AROUND, _POSITION_ERROR_M = 40, 3.5
 # Without one, the user may be at any of this many.
 _PLACES_ANYWHERE, _DONORS_ANYWHERE = 512, 2
 # The paths' errors are not independent, so their joint likelihood is too sure of the place.
@@ -47,7 +47,9 @@ class Unfolder(nn.Module):
     def __init__(self, model: Model, lender: Lender) -> None:
         super().__init__()
         self._lender, self._phases = lender, hardware_phases(model).cpu()
-        self._anywhere = lender.loans(possible_positions(model, _PLACES_ANYWHERE)[None], _DONORS_ANYWHERE)
+        self._anywhere = lender.loans(
+            possible_positions(model, _PLACES_ANYWHERE)[None], _DONORS_ANYWHERE
+        )
         self.match = PathMatch(PathFinder(lender.lattice).beam_widths, True)
         taps = int(lender.lattice.tones.max()) + 1
         self.register_buffer("delay_density", torch.ones(_BINS_PER_TAP * taps))
@@ -69,7 +71,9 @@ class Unfolder(nn.Module):
 
         lent = lender.loans(places[:, None], _DONORS).allowed(torch.tensor(rows))[0]
         usual, unshifted = self._usual(frequencies[None, ..., -1]), torch.zeros(1)
-        self.match.fit(lambda: (own.say * self.match.timed(own, lent, unshifted, usual)[0].log()).sum(2))
+        self.match.fit(
+            lambda: (own.say * self.match.timed(own, lent, unshifted, usual)[0].log()).sum(2)
+        )
 
     def unfold(
         self,
@@ -79,16 +83,30 @@ class Unfolder(nn.Module):
         positions: Float[np.ndarray, "users 3"] | None,
     ) -> Unfolded:
         """From `channels` that are right on `tones`. `noise` is what it would give to a path."""
-        lattice, total = self._lender.lattice, power(channels.unflatten(1, (-1, len(self._lender.lattice.tones)))[..., tones]).mean((1, 2)) + 1e-20
+        lattice, total = (
+            self._lender.lattice,
+            power(channels.unflatten(1, (-1, len(self._lender.lattice.tones)))[..., tones]).mean(
+                (1, 2)
+            )
+            + 1e-20,
+        )
         finder = PathFinder(lattice, tones)
         amplitudes, frequencies = finder.find(channels * self._phases.conj(), _PATHS)
         own = Own(power(amplitudes) / total[:, None], frequencies, noise / total)
         shifts = torch.arange(finder.stride) / finder.stride
-        around = None if positions is None else self._lender.loans(positions[:, None] + _scatter(), _DONORS)
-        chances = torch.cat([
-            self._chances(own.at(rows), shifts, self._anywhere if around is None else around.at(rows))
-            for rows in row_runs(len(channels), 1, 1 if around is None else 8)
-        ])
+        around = (
+            None
+            if positions is None
+            else self._lender.loans(positions[:, None] + _scatter(), _DONORS)
+        )
+        chances = torch.cat(
+            [
+                self._chances(
+                    own.at(rows), shifts, self._anywhere if around is None else around.at(rows)
+                )
+                for rows in row_runs(len(channels), 1, 1 if around is None else 8)
+            ]
+        )
         turns = phasors(shifts[:, None] * torch.tensor(lattice.tones - lattice.tones[tones[0]]))
         summed = finder.summed(amplitudes, frequencies, chances.to(turns) @ turns)
         return Unfolded(summed * self._phases, (own.shares * (1 - chances.square().sum(2))).sum(1))

@@ -10,6 +10,8 @@ from chanforge.networks.magnitudes import power
 from chanforge.uses.beam_grid import BeamGrid
 
 _ITERATIONS = 3
+# A variance of SNRs from which on other users say nothing of one's own.
+UNKNOWN_SPREAD = 1e6
 # Weaker noise, against the observed power, is worked with as if it were this strong.
 _LEAST_NOISE = 3e-4
 
@@ -43,7 +45,7 @@ def signal_power(
     """
     usual, spread = usual_snr[:, :1] * noise, usual_snr[:, 1:] * noise**2
     scatter = noise * (2 - noise) / count
-    borrowed = scatter / (scatter + spread + 1e-30)
+    borrowed = scatter / (scatter + spread + 1e-30) * (usual_snr[:, 1:] < UNKNOWN_SPREAD)
     doubt = (scatter * (1 - borrowed)).sqrt()
     return torch.lerp(1 - noise, usual, borrowed).maximum(doubt).clamp(1e-4, 1), borrowed
 
