@@ -192,6 +192,7 @@ def test_covariances_suit_sionna_and_follow_jakes_in_time(yard, users):
         ({"observed": np.ones((3, 1, 4, 16))}, "4 transmit antennas where the model has 8"),
         ({"observed": np.ones((3, 1, 16, 8))}, "order users, rx, tx"),
         ({"observed": np.ones((1, 8, 16, 3))}, r"needs \(users, 1, 8, 16\)"),
+        ({"observed": np.ones((3, 1, 8, 4))}, "pilots alone"),
         ({"observed": None}, "no `observed`"),
         ({"observed": np.full((3, 1, 8, 16), np.inf)}, "NaN or infinite"),
         ({"carrier_hz": 28e9}, "28 GHz, and the model's is 3 GHz"),

@@ -161,8 +161,8 @@ class Lender:
         rig, lattice = self.paths.rig, self.lattice
         way = -1 if rig.uplink else 1
         user, station = (lattice.rx, lattice.tx)[::way]
-        ends = {"user": _corner(rig.user, user), "station": _corner(rig.station, station)}
-        taps = port_coefficients(paths, replace(rig, **ends), curvature=False)
+        few = replace(rig, user=_corner(rig.user, user), station=_corner(rig.station, station))
+        taps = port_coefficients(paths, few, curvature=False)
         shapes, level = split_level(taps, self.device)
         taps = shapes.view(taps.shape)
         turns = torch.cat([taps[:, :, 1:, 0], taps[:, :, 0, 1:]][::way], 2)

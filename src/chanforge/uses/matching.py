@@ -17,8 +17,8 @@ _WAY_OUT = "Use a model that was fitted with the same arrays and band."
 _STATION_TOLERANCE_M = 1.0
 
 
-def check_shape(shape: tuple[int, ...], model: Model, source: str) -> None:
-    """`shape` is that of one user's channel."""
+def check_shape(shape: tuple[int, ...], model: Model, source: str, partial: bool = False) -> None:
+    """`shape` is that of one user's channel, which may be `partial`ly observed."""
     given, known = ((*each, 1)[:3] for each in (shape, model.channel_shape))
     if given == known:
         return
@@ -29,6 +29,8 @@ def check_shape(shape: tuple[int, ...], model: Model, source: str) -> None:
     ]
     reorder = "Put the axes in the order users, rx, tx, subcarriers."
     way_out = reorder if sorted(given) == sorted(known) else _WAY_OUT
+    if partial and all(mine <= its for mine, its in zip(given, known, strict=True)):
+        way_out += " If these are the pilots alone, put them on the whole grid and give a mask."
     raise InputError(f"{source}: there are {', and '.join(differences)}. {way_out}")
 
 

@@ -128,7 +128,7 @@ def _by_user(observed: np.ndarray, model: Model, source: str) -> np.ndarray:
     if observed.size and known in (_long_axes(observed.shape[1:]), _long_axes(observed.shape)):
         return observed.reshape(-1, *model.channel_shape)
     if observed.ndim in (3, 4) and observed.shape[:-1] != model.channel_shape:
-        matching.check_shape(observed.shape[1:], model, source)
+        matching.check_shape(observed.shape[1:], model, source, partial=True)
     raise InputError(
         f"`observed` has shape {observed.shape}, and the model needs "
         f"(users, {', '.join(map(str, model.channel_shape))}) with at least one user."

@@ -64,7 +64,7 @@ class Sighting:
         observed: Complex[Tensor, "users entries"],
         mask: Bool[Tensor, "users entries"],
         noise: Float[Tensor, " users"],
-        usual_snr: Float[Tensor, "users 2"],
+        usual_snr: Float[Tensor, "#users 2"],
     ) -> None:
         self.grid, self._response, self.mask = grid, response, mask.float()
         self.count = self.mask.sum(1, keepdim=True).clamp(min=1)
