@@ -144,7 +144,7 @@ def plan(site):
         surveys = {"100 + 100 planned": np.r_[first, planned.rows]}
         if site.args.baselines:
             surveys["100 + 100 in gaps"] = np.r_[first, gap_filling(pool.positions, 100, 100)]
-            surveys |= {f"{count} random": np.arange(count) for count in (200, 300, 400)}
+            surveys |= {f"{count} random": np.arange(count) for count in (300, 400)}
         for name, rows in surveys.items():
             generated = chanforge.fit(pool[rows], seed=draw).sample(at=site.test, seed=draw)
             figures = score(site.folder, generated.channels, "test", 100)

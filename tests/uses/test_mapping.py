@@ -83,7 +83,7 @@ def test_the_grid_is_blank_far_from_measurements(yard_measured_at):
 def test_the_map_marks_sources_measurements_and_a_plan(yard):
     drawn = yard.plot(plan=yard.plan(3))
     (axes,) = (a for a in drawn.figure.axes if a.get_title() == "Measurements and sources")
-    assert [len(dots.get_offsets()) for dots in axes.collections] == [81, 2, 3]
+    assert [len(dots.get_offsets()) for dots in axes.collections] == [81, 1, 1, 3]
     assert drawn.png.startswith(b"\x89PNG")
 
 

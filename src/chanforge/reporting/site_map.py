@@ -23,9 +23,9 @@ _SUFFIXES = (".png", ".svg", ".pdf")
 _COLUMNS = 3
 _PANEL_INCHES = 3.3
 _MOST_DOTS = 5000
-_MOST_SOURCES = 60
-# Sources are shown up to this many widths of the site away from it.
-_SOURCE_REACH = 1.0
+_MOST_SOURCES = 40
+# Sources and ports are shown up to this many widths of the site away from it.
+_MARGIN = 0.3
 _LAYERS = {
     "coverage": ("Coverage (chance of a path)", "cividis"),
     "gain_db": ("Gain (dB)", style.POWER_COLOURS),
@@ -122,7 +122,7 @@ def plot_site(
         for axes in panels[len(names) + 1 :]:
             axes.set_visible(False)
         marks = panels[len(names)].get_legend_handles_labels()
-        canvas.figure.legend(*marks, loc="outside lower center", ncols=4)
+        canvas.figure.legend(*marks, loc="outside lower center", ncols=5)
     drawn = SiteMap(canvas.figure, canvas.png, grid)
     if path is not None:
         drawn.save(path)
@@ -150,10 +150,19 @@ def _draw_cells(axes: Axes, grid: SiteGrid, origin: np.ndarray, values: Any, **l
 
 
 def _mark_station(axes: Axes, model: Model, origin: np.ndarray) -> None:
-    station = model.bs_position
-    if station is not None and _is_near(station[None], model).all():
-        look: dict[str, Any] = {"color": "black", "mec": "white", "ms": 9, "label": "Base station"}
-        axes.plot(*(station[:2] - origin), "^", **look)
+    """Port by port, if they stand far enough apart for the map to show it."""
+    if (station := model.bs_position) is None:
+        return
+    look: dict[str, Any]
+    points, look = station[None], {"label": "Base station", "ms": 9, "mec": "white"}
+    if isinstance(model.generator, PathGenerator):
+        antennas = model.generator.rig.station
+        ports = antennas.positions_m @ antennas.axes.T
+        if np.ptp(ports[:, :2], axis=0).max() > 0.05 * _frame(model)[1].max():
+            points, look = station + ports, {"label": "Base station's ports", "ms": 4}
+    # A mast may stand further off than a source, and still be worth the space.
+    if (_overshoot(points, model) <= 2).all():
+        axes.plot(*(points[:, :2] - origin).T, "k^", **look)
 
 
 def _draw_evidence(axes: Axes, model: Model, grid: SiteGrid, origin: np.ndarray) -> None:
@@ -166,19 +175,42 @@ def _draw_evidence(axes: Axes, model: Model, grid: SiteGrid, origin: np.ndarray)
     _mark_station(axes, model, origin)
     axes.set_title("Measurements")
     if isinstance(model.generator, PathGenerator) and len(sources := model.generator.sources()):
-        near = sources[_is_near(sources[:, :3], model)]
-        shown = near[np.argsort(-near[:, 3])[:_MOST_SOURCES]]
-        sizes = 12 + 200 * np.sqrt(shown[:, 3] / sources[:, 3].max())
-        look: dict[str, Any] = {"facecolors": "none", "edgecolors": style.COLOURS[1], "s": sizes}
-        label = f"Sources, by power ({len(shown)} of {len(sources):,})"
-        axes.scatter(*(shown[:, :2] - origin).T, label=label, **look)
+        _draw_sources(axes, model, sources, 2 * grid.step_m, origin)
         axes.set_title("Measurements and sources")
 
 
-def _is_near(points: np.ndarray, model: Model) -> np.ndarray:
-    """Whether the map can take in each of `points` and still show the site."""
+def _draw_sources(
+    axes: Axes, model: Model, sources: np.ndarray, cell_m: float, origin: np.ndarray
+) -> None:
+    """Those in one cell count as one. Those beyond the frame stand on it, in their direction."""
+    centre, overshoot = _frame(model)[0], _overshoot(sources, model)
+    places = centre + (sources[:, :2] - centre) / np.maximum(overshoot, 1)[:, None]
+    cells = np.column_stack([np.rint((places - centre) / cell_m), overshoot > 1])
+    _, first, group = np.unique(cells, axis=0, return_index=True, return_inverse=True)
+    powers = np.bincount(group.ravel(), sources[:, 3])
+    shown = np.argsort(-powers)[:_MOST_SOURCES]
+    for far, marker, label in (
+        (False, "o", "Source, by power"),
+        (True, "s", "Source further that way"),
+    ):
+        if len(kept := shown[(overshoot[first[shown]] > 1) == far]):
+            sizes = 10 + 110 * np.sqrt(powers[kept] / powers.max())
+            look: dict[str, Any] = {
+                "facecolors": "none",
+                "edgecolors": style.COLOURS[1],
+                "s": sizes,
+            }
+            axes.scatter(*(places[first[kept]] - origin).T, marker=marker, label=label, **look)
+
+
+def _frame(model: Model) -> tuple[np.ndarray, np.ndarray]:
+    """The centre and the half sides of what a map can take in and still show the site."""
     ground = model.region.positions[:, :2]
-    reach = _SOURCE_REACH * max(np.ptp(ground, axis=0).max(), 5.0)
-    return ((points[:, :2] > ground.min(0) - reach) & (points[:, :2] < ground.max(0) + reach)).all(
-        1
-    )
+    sides = np.ptp(ground, axis=0)
+    return ground.min(0) + sides / 2, sides / 2 + _MARGIN * max(sides.max(), 10.0)
+
+
+def _overshoot(points: np.ndarray, model: Model) -> np.ndarray:
+    """Up to 1 for a point within the frame."""
+    centre, halves = _frame(model)
+    return np.abs((points[:, :2] - centre) / halves).max(1)

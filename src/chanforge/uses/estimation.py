@@ -34,7 +34,7 @@ METHODS = ("site", "lmmse", "ls")
 _CELLS_AT_ONCE = {"cpu": 2**20, "cuda": 2**23}
 _USER_CELLS = 2**11
 _FEWEST_TO_POOL = 10
-_WARNING_SHARE = 0.25
+_WARNING_SHARE = 0.15
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -24,7 +24,7 @@ _CHANNELS_PER_PLACE, _AT_THE_PLACE = 6, 4
 _MOST_PLACES = 4096
 _POOL_CELLS = 2**24
 # Training costs about this many cells' worth of work, counting each user as a few hundred more.
-_WORK = 5e7
+_WORK = 6e7
 _USER_CELLS = 1200
 _BATCH_WORK = 2**16
 _LEARNING_RATE = 5e-3

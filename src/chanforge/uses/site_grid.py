@@ -17,6 +17,7 @@ from chanforge.generators.model import Model
 from chanforge.metrics.quantities import quantities
 from chanforge.metrics.users import Users, View
 from chanforge.progress import track
+from chanforge.radio.beamspace import to_beamspace
 from chanforge.storage.atomic import PathLike, atomic_path
 from chanforge.uses.likeness import Viewer
 from chanforge.uses.site_draws import channels_at, row_runs
@@ -105,25 +106,37 @@ def site_grid(model: Model, *, step: Any = None, height: Any = None) -> SiteGrid
             f"from {measured[:, 2].min():g} to {measured[:, 2].max():g} m."
         )
 
-    prediction = model.predict(positions[known], top=1)
-    figures = {"coverage": prediction.coverage, "gain_db": prediction.gain_db}
-    figures |= {"beam": prediction.beams[:, 0]} | _drawn_figures(model, positions[known])
+    places = positions[known]
+    figures = {"coverage": model.generator.coverage_chance(places)} | _drawn_figures(model, places)
+    # Without a forecast of the method's own, `predict` would count more draws than a map needs.
+    if model.generator.forecast(places[:1]) is not None:
+        prediction = model.predict(places, top=1)
+        figures |= {"gain_db": prediction.gain_db, "beam": prediction.beams[:, 0]}
     layers = {name: np.full((len(y), len(x)), np.nan) for name in figures}
     for name, values in figures.items():
         np.place(layers[name], known, values)
     coordinates = model.layout.as_coordinates(positions).reshape(len(y), len(x), 3)
-    return SiteGrid(x, y, step, coordinates, prediction.in_degrees, layers)
+    return SiteGrid(x, y, step, coordinates, model.layout.projection_epsg is not None, layers)
 
 
 def _drawn_figures(model: Model, positions: Float[np.ndarray, "places 3"]) -> dict[str, np.ndarray]:
-    """The doubt, and the median delay spread."""
+    """The mean gain, the strongest beam, the doubt, and the median delay spread."""
     viewer, parts = Viewer(model), []
     for rows in track(
         list(row_runs(len(positions), _DRAWS * math.prod(model.channel_shape))), "Mapping"
     ):
-        channels = channels_at(model, positions[rows].repeat(_DRAWS, axis=0), 3, rows.start)[0]
+        channels, levels = channels_at(model, positions[rows].repeat(_DRAWS, axis=0), 3, rows.start)
         drawn = ChannelSet(channels.view(-1, *model.channel_shape).cpu(), **model.description)
-        figures = {"doubt": viewer.doubt(channels, _DRAWS)}
+        beams = np.abs(to_beamspace(drawn.channels, drawn.rx_shape, drawn.tx_shape)) ** 2
+        beams = beams.reshape(
+            -1, _DRAWS, *model.channel_shape[:2], math.prod(model.channel_shape[2:])
+        ).sum((1, 4))
+        level = levels.view(-1, _DRAWS).mean(1).numpy(force=True)
+        figures = {
+            "gain_db": 10 * (level / math.log(10) + math.log10(beams[0].size)),
+            "beam": beams.max(1 + model.layout.is_uplink()).argmax(1),
+            "doubt": viewer.doubt(channels, _DRAWS),
+        }
         for name, values in quantities(Users(drawn, View.of(drawn), np.arange(len(drawn)))).items():
             if name.startswith("delay_spread"):
                 figures[name] = np.median(values.reshape(-1, _DRAWS), axis=1)
