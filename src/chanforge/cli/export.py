@@ -9,7 +9,7 @@ import typer
 from chanforge.cli.generate import ModelFile
 from chanforge.cli.groups import grouped
 from chanforge.cli.options import Device, Seed, option
-from chanforge.cli.requests import Hardware, UserOptions
+from chanforge.cli.requests import RigOptions, UserOptions
 
 logger = logging.getLogger(__name__)
 
@@ -23,7 +23,7 @@ def export(
     out: Annotated[Path, option("The file or folder to write.", "PLACE")],
     to: Annotated[str, typer.Option("--as", help=_KINDS, metavar="paths|deepmimo")] = "paths",
     users: UserOptions,
-    hardware: Hardware,
+    hardware: RigOptions,
     seed: Seed = 0,
     device: Device = None,
 ) -> None:

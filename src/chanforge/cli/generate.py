@@ -35,7 +35,7 @@ from chanforge.cli.options import (
     switch,
 )
 from chanforge.cli.printing import print_json
-from chanforge.cli.requests import AT_HELP, PATTERNS, Hardware, UserOptions, pattern_files
+from chanforge.cli.requests import AT_HELP, PATTERNS, RigOptions, UserOptions, pattern_files
 from chanforge.generators.registry import DEFAULT_METHOD, METHODS
 from chanforge.storage.atomic import atomic_path, check_output
 
@@ -157,7 +157,7 @@ def sample(
     mean: Annotated[
         bool, switch("--mean", "Write the expected channel at each position, not a draw.")
     ] = False,
-    hardware: Hardware,
+    hardware: RigOptions,
     out_domain: OutDomain = "antenna",
     normalise: Normalise = False,
     seed: Seed = 0,
@@ -195,7 +195,7 @@ def predict(
     position_units: PositionUnits = None,
     out: Annotated[Path | None, option("The CSV to write. Default: print it.", "FILE")] = None,
     top: Annotated[int, option("Beams to list for each position.")] = 3,
-    hardware: Hardware,
+    hardware: RigOptions,
     as_json: Json = False,
     device: Device = None,
 ) -> None:

@@ -45,7 +45,7 @@ class UserOptions(Group):
         from chanforge.dataset.files import load_positions
         from chanforge.dataset.routes import read_routes
 
-        given = self.given() | {"ring": radii(self.ring)}
+        given: dict[str, Any] = self.given() | {"ring": radii(self.ring)}
         units, name = given.pop("position_units", None), given.pop("positions_name", None)
         if self.at is not None:
             given["at"] = load_positions(self.at, description, units, name)
@@ -55,7 +55,7 @@ class UserOptions(Group):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Hardware(Group):
+class RigOptions(Group):
     """The keywords of `Model.rig`."""
 
     tx: Annotated[str | None, option("The transmit array, such as 64 or 8x16.", "SHAPE", _RIG)] = (

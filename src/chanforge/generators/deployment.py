@@ -181,8 +181,8 @@ def _moving(paths: Paths, users: Whereabouts, rig: Rig) -> Paths:
 
 
 def _finite(channels: np.ndarray) -> np.ndarray:
-    # A NaN in a path or in a network reaches every entry of its row, so one entry tells.
-    if not np.isfinite(channels[(slice(None), *[0] * (channels.ndim - 1))]).all():
+    # A NaN in a path or in a network reaches every entry of its row, so one pair of ports tells.
+    if not np.isfinite(channels[:, 0, 0]).all():
         raise InputError(
             "The model gives NaN or infinite channels here. Ask for positions nearer the "
             "measured ones, or fit it again."

@@ -93,7 +93,8 @@ def _baseline(old: State) -> PathsGenerator:
 def _link(old: State) -> tuple[Link, torch.Tensor]:
     """The apertures, and the product of their ports' complex gains."""
     parts = [old.part("link").part(end).arrays for end in _ENDS]
-    link = Link(*(Aperture.at(part["coordinates"], part["polarisation"]) for part in parts))
+    user, station, band = (Aperture.at(p["coordinates"], p["polarisation"]) for p in parts)
+    link = Link(user, station, band)
     return link, torch.einsum("a,b,c->abc", *(_complex(part["gains"]) for part in parts))
 
 

@@ -166,6 +166,5 @@ def as_paths(
     gains = pad(pairs, (0, 2 - pairs.shape[3], 0, 2 - pairs.shape[2]))
     delays = -components.frequencies[..., link.spans[2]].sum(2)
     responses = torch.from_numpy(np.einsum("a,b,c->abc", *sizes)).to(rest)
-    return rig, Paths(
-        gains, delays, *directions[::-1], diffuse=rest / torch.where(responses == 0, 1, responses)
-    )
+    diffuse = rest / torch.where(responses == 0, 1, responses)
+    return rig, Paths(gains, delays, directions[1], directions[0], diffuse=diffuse)

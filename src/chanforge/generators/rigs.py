@@ -141,7 +141,8 @@ class Rigging:
             )
         if offsets is not None:
             return offsets
-        return (np.arange(count) - count // 2) * (change.subcarrier_spacing_hz or tone_spacing(own))
+        spacing = change.subcarrier_spacing_hz or tone_spacing(own) or 0.0
+        return (np.arange(count) - count // 2) * spacing
 
     def _state_assumptions(self, rig: Rig) -> None:
         measured = self._measured

@@ -82,13 +82,7 @@ class SiteGenerator(PathGenerator):
         model, beams = explanation.model, None
         rig = model.rig
         if isinstance(model, PathModel) or model.images is not None:
-            station = replace(rig.station, pattern=settings.bs_pattern)
-            model = replace(
-                model,
-                rig=replace(
-                    rig, station=station, user=replace(rig.user, pattern=settings.ue_pattern)
-                ),
-            )
+            model = replace(model, rig=rig.with_patterns(settings.bs_pattern, settings.ue_pattern))
         if isinstance(model, PathModel):
             model = model.trained(settings.steps, seed, device)
             shape = measured.rx_shape if rig.uplink else measured.tx_shape
@@ -220,7 +214,7 @@ def _sighted(reached: ChannelSet, rng: np.random.Generator) -> tuple[Hardware, S
     if not hardware.link.station.is_compact:
         return hardware, None
     sighting = sight(hardware, rng)
-    is_stated = reached.bs_side or reached.bs_ports or reached.ue_ports
+    is_stated = bool(reached.bs_side or reached.bs_ports or reached.ue_ports)
     # An array without a table can hide its beams too, but not from so small a one at the other end.
     is_stated = is_stated or 4 * hardware.link.user.ports < hardware.link.station.ports
     if not is_stated and sighting.geometry.at_user.found and not sighting.geometry.at_station.found:

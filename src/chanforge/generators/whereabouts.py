@@ -1,6 +1,7 @@
 """Where generated users are and, along routes, when and how they move."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -50,7 +51,8 @@ class Whereabouts:
 
     def __getitem__(self, rows: slice | np.ndarray) -> "Whereabouts":
         arrays = {name: v for name, v in vars(self).items() if isinstance(v, np.ndarray)}
-        return Whereabouts(**vars(self) | {name: v[rows] for name, v in arrays.items()})
+        selected: dict[str, Any] = {name: values[rows] for name, values in arrays.items()}
+        return Whereabouts(**vars(self) | selected)
 
     def facing_ahead(self) -> "Whereabouts":
         """These users, turned the way they move. One who stands faces as when last they moved."""

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import torch
-from jaxtyping import Complex, Float, Int
+from jaxtyping import Complex, Float
 from scipy import sparse
 from scipy.sparse.linalg import spsolve
 from scipy.spatial import KDTree
@@ -49,7 +49,7 @@ def band_ramps(band: Aperture, frequencies: Float[Tensor, " rows"]) -> Complex[T
     return phasors(frequencies[:, None] * band.slopes.sum(0))
 
 
-def neighbouring_ports(array: Aperture) -> list[tuple[Int[np.ndarray, " _"], ...]]:
+def neighbouring_ports(array: Aperture) -> list[tuple[np.ndarray, np.ndarray]]:
     """For each axis, the live ports that have another one step behind them, and those others."""
     live = np.flatnonzero(array.sizes)
     places = np.column_stack([array.coordinates, array.polarisations])[live]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
@@ -75,7 +76,7 @@ def better_wavefront(account: Account) -> Account | None:
     station = account.link.station
     rival = _with(account, "station", replace(station, curved=True))
     is_open = station.ports > 4 and station.axes and not station.curved
-    # Every wavefront is curved, so this needs no proof. Left out, it passes for faults of the ports.
+    # Every wavefront is curved, so this needs no proof. Left out, it looks like faulty ports.
     return rival if is_open and rival.misfits.mean() < account.misfits.mean() else None
 
 
@@ -115,7 +116,8 @@ def _polarised(shape: tuple[int, ...]) -> Iterator[tuple[Aperture, str]]:
 
 def _with(account: Account, name: str, aperture: Aperture) -> Account:
     sized = replace(aperture, sizes=getattr(account.link, name).sizes)
-    return Account(replace(account.link, **{name: sized}), account.channels)
+    changes: dict[str, Any] = {name: sized}
+    return Account(replace(account.link, **changes), account.channels)
 
 
 def _sizes(powers: Float[np.ndarray, "users ports"], polarisations: np.ndarray) -> np.ndarray:

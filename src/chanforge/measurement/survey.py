@@ -146,13 +146,13 @@ class Survey:
         rig = _rig(hardware, geometry, phases)
         paths = _as_paths(link, optics, rig, components, hardware.positions[heard])
         starts = timing.starts(link, components, distances[heard])
-        measurements = (link, channels[heard], found, starts)
+        measurements = (link, channels[torch.from_numpy(heard)], found, starts)
         return cls(
             rig, optics, paths, components.powers, distinct, heard, noise, findings, *measurements
         )
 
     def rests(self, taken: Bool[Tensor, "first paths"]) -> Channels:
-        """The first users' channels less the `taken` paths, as `Paths.diffuse` but for its delay."""
+        """The first users' channels less the `taken` paths, with delays from their `starts`."""
         link, rows = self.link, slice(len(taken))
         rests = left_over(link, self.channels[rows], self.components[rows].scaled(taken))
         sizes = np.einsum("i,j,k->ijk", *(aperture.sizes for aperture in link.apertures))

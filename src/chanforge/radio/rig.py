@@ -78,6 +78,10 @@ class Rig:
         ends = (len(self.user), len(self.station))[:: -1 if self.uplink else 1]
         return ends if self.offsets_hz is None else (*ends, len(self.offsets_hz))
 
+    def with_patterns(self, station: Pattern | None, user: Pattern | None) -> "Rig":
+        ends = replace(self.station, pattern=station), replace(self.user, pattern=user)
+        return replace(self, station=ends[0], user=ends[1])
+
     def ideal(self) -> "Rig":
         """This rig without its own faults: no cables, filters or leakage."""
         station, user = (replace(end, responses=None) for end in (self.station, self.user))

@@ -44,7 +44,7 @@ FACING_DISTANCE = 0.1
 QUADRATURE = np.polynomial.legendre.leggauss(3)
 
 
-class Draws(NamedTuple):
+class Scatterers(NamedTuple):
     """All that the seed decides."""
 
     large_scale: RandomFields
@@ -196,7 +196,7 @@ class UrbanSite(Site):
         return Antennas(scale * ports.coordinates, ports.slants)
 
     @cached_property
-    def _draws(self) -> Draws:
+    def _draws(self) -> Scatterers:
         rng = np.random.default_rng(self.seed)
         # A seed names a site for good, so the draws keep their order and sizes. Row 0 is spare.
         rays = (1 + CLUSTERS, RAYS)
@@ -209,7 +209,9 @@ class UrbanSite(Site):
         phases = np.stack([from_vertical, rng.random((2, *rays))], -1)[:, 1:].reshape(2, -1, 2)
         cross = 10 ** (-CROSS_POLARISATION_DB / 20)
         jones = phasors(phases).swapaxes(0, 1) * np.array([[1, cross], [-cross, 1]], np.float32)
-        return Draws(large_scale, clusters, facing, offsets[1:], waves[1:].reshape(-1, 3).T, jones)
+        return Scatterers(
+            large_scale, clusters, facing, offsets[1:], waves[1:].reshape(-1, 3).T, jones
+        )
 
 
 def _after_direct(rays: np.ndarray) -> np.ndarray:

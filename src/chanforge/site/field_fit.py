@@ -230,5 +230,5 @@ def _delay_quantiles(band: Aperture, rests: Channels) -> Float[np.ndarray, " qua
     delays = torch.linspace(-0.1, 0.9, 256)
     looks = rests[:100].flatten(0, 2)
     profile = power(looks[:: 1 + len(looks) // 500] @ band_ramps(band, delays).T).sum(0)
-    profile = (profile - profile.quantile(0.25)).clamp(min=1e-20).cumsum(0).numpy()
-    return np.interp(np.linspace(0.02, 0.98, 17), profile / profile[-1], delays.numpy())
+    totals = (profile - profile.quantile(0.25)).clamp(min=1e-20).cumsum(0).numpy()
+    return np.interp(np.linspace(0.02, 0.98, 17), totals / totals[-1], delays.numpy())

@@ -124,7 +124,7 @@ class FieldModel:
         amplitudes = rest.new_zeros(len(positions), 0, len(self.rig.station))
         if self.images is not None:
             amplitudes = self.images.amplitudes(positions, skipped)
-        tones, live = rest.shape[3], np.count_nonzero(self.diffuse.rests[0].any(0).any(0))
+        tones, live = rest.shape[3], int(self.diffuse.rests[0].any(0).any(0).sum())
         total = squared_norms(rest) + scales.flatten(1).square() @ self.diffuse.port_shares()
         total += squared_norms(amplitudes) * live
         gains_db = self.gain.draw_db(nearby, nearby.users[:, 0], self.distances(positions), normal)

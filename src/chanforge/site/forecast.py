@@ -59,7 +59,7 @@ class BeamForecast:
 
     def _votes(
         self, model: PathModel, positions: np.ndarray, nearby: Nearby
-    ) -> tuple[np.ndarray, ...]:
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Each voting path's beam and its share of its donor's vote, (users, donors, paths)."""
         drafts, station = model.drafts, model.rig.station
         if station.responses is not None:

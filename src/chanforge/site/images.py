@@ -105,6 +105,7 @@ class ImageFit:
         self._maps = [np.eye(3, 4)]
         self._fits: list[tuple[Kriging, Tensor, Tensor]] = []
         self._amplitudes: list[Tensor] = []
+        self._expected = torch.zeros_like(snapshots.field)
         self._refit()
         self._realign()
 
@@ -150,9 +151,7 @@ class ImageFit:
 
     def _refit(self, first: int = 0) -> None:
         """One round of backfitting, over the images from `first` on."""
-        if not self._amplitudes:
-            self._expected = torch.zeros_like(self.snapshots.field)
-        tones = np.count_nonzero(self.snapshots.band.sizes)
+        tones = int(np.count_nonzero(self.snapshots.band.sizes))
         for image in range(first, len(self._maps)):
             lengths = self._lengths(image)
             waves = self.snapshots.waves(lengths)

@@ -260,14 +260,14 @@ class PathModel:
                 amplitudes = amplitudes / antennas.pattern.amplitudes(own)
         first = optics.timing.expected(distances)
         arrivals = draft.arrivals if facings is None else turn(draft.arrivals, facings[:, None])
-        radii = (moved.departure_radii, moved.arrival_radii) if self.spherical else (None, None)
         return Paths(
             self.drafts.sources.polarisations[self._on_device(donors)]
             * amplitudes[..., None, None],
             (draft.delays + self._on_device(first)[:, None]) / optics.step_hz,
             moved.departures.movedim(0, 2),
             arrivals.movedim(0, 2),
-            *radii,
+            departure_radii_m=moved.departure_radii if self.spherical else None,
+            arrival_radii_m=moved.arrival_radii if self.spherical else None,
             facings_rad=facings,
         )
 

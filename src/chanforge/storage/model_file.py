@@ -69,7 +69,7 @@ def read_model(path: PathLike) -> State:
 def _check_format(path: PathLike, metadata: dict[str, str]) -> None:
     if metadata.get("format") != "chanforge":
         raise InputError(f"{path}: not a chanforge model. Make one with `chanforge fit`.")
-    if metadata.get("format_version") not in map(str, range(1, FORMAT_VERSION + 1)):
+    if metadata.get("format_version") not in [str(n + 1) for n in range(FORMAT_VERSION)]:
         raise InputError(
             f"{path}: the model has format version {metadata.get('format_version')}, and this "
             f"release reads up to version {FORMAT_VERSION}. Upgrade chanforge."
