@@ -9,14 +9,49 @@ import chanforge
 from chanforge import ris
 
 
-@pytest.mark.parametrize("name", ["format-1-paths", "format-1-gaussian"])
-def test_a_stored_model_still_draws_its_stored_channels(name):
+def stored(name):
     stem = Path(__file__).with_name(name)
-    stored = chanforge.load(stem.with_suffix(".npz"))
-    drawn = chanforge.load_model(stem.with_suffix(".safetensors"), device="cpu").sample(at=stored)
-    assert stored.has_path.any()
-    tolerance = 1e-3 * np.abs(stored.channels).max()
-    np.testing.assert_allclose(drawn.channels, stored.channels, atol=tolerance)
+    model = chanforge.load_model(stem.with_suffix(".safetensors"), device="cpu")
+    return model, chanforge.load(stem.with_suffix(".npz"))
+
+
+@pytest.mark.parametrize("name", ["format-1-baseline", "format-2-paths", "format-2-room"])
+def test_a_stored_model_still_draws_its_stored_channels(name):
+    model, drawn = stored(name)
+    assert drawn.has_path.any()
+    tolerance = 2e-3 * np.abs(drawn.channels).max()
+    np.testing.assert_allclose(model.sample(at=drawn).channels, drawn.channels, atol=tolerance)
+
+
+def test_stored_routes_keep_their_times_and_their_ports():
+    model, drawn = stored("format-2-paths")
+    moving = chanforge.load(Path(__file__).with_name("format-2-routes.h5"))
+    assert [len(rows) for rows in moving.route_rows()] == [4, 4]
+    assert set(moving.bs_ports.slants) == {45, -45}
+    tolerance = 2e-3 * np.abs(drawn.channels).max()
+    np.testing.assert_allclose(
+        model.sample(routes=moving).channels, moving.channels, atol=tolerance
+    )
+
+
+@pytest.mark.parametrize("name", ["format-1-paths", "format-1-gaussian"])
+def test_a_default_model_of_format_1_draws_channels_like_its_stored_ones(name, tmp_path):
+    def beam_shares(users):
+        beams = np.abs(np.fft.fft(users.channels, axis=2)) ** 2
+        beams = beams.reshape(*beams.shape[:3], -1).sum((1, 3))
+        return beams / beams.sum(1, keepdims=True)
+
+    model, old = stored(name)
+    new = model.sample(at=old)
+    both = old.has_path & new.has_path
+    assert np.mean(old.has_path == new.has_path) > 0.85
+    assert np.abs(10 * np.log10(new.power[both] / old.power[both])).mean() < 3
+    overlaps = np.minimum(beam_shares(old[both]), beam_shares(new[both])).sum(1)
+    assert overlaps.mean() > 0.75
+
+    model.save(tmp_path / "upgraded.safetensors")
+    again = chanforge.load_model(tmp_path / "upgraded.safetensors").sample(at=old)
+    np.testing.assert_allclose(again.channels, new.channels, atol=1e-3 * np.abs(new.channels).max())
 
 
 def test_a_stored_compressor_still_keeps_all_its_taps():

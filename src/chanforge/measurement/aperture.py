@@ -247,6 +247,12 @@ def squared_norms(channels: Complex[Tensor, "users ..."]) -> Float[Tensor, " use
     return torch.view_as_real(channels.resolve_conj()).flatten(1).square().sum(1)
 
 
+def modes(gram: Complex[Tensor, "*batch size size"]) -> tuple[Tensor, Tensor]:
+    """Rising eigenvalues and their vectors. In single precision, rows of zeros can make it fail."""
+    values, vectors = torch.linalg.eigh(gram.to(torch.cdouble))
+    return values.float(), vectors.to(gram.dtype)
+
+
 def unit_norm(channels: Complex[Tensor, "users ..."]) -> Complex[Tensor, "users ..."]:
     scales = squared_norms(channels).clamp(min=1e-30).rsqrt()
     return channels * scales.reshape(-1, *[1] * (channels.ndim - 1))

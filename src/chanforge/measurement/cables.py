@@ -13,7 +13,7 @@ import torch
 from jaxtyping import Complex, Float
 from torch import Tensor
 
-from chanforge.measurement.aperture import Aperture
+from chanforge.measurement.aperture import Aperture, modes
 from chanforge.measurement.calibration import band_ramps, phase_and_delay
 from chanforge.networks.magnitudes import power
 from chanforge.radio.arrays import SPEED_OF_LIGHT, phasors
@@ -65,7 +65,7 @@ class Snapshots:
         for _ in range(2):
             flat = (seen * ramps.conj()[:, None]).flatten(1)
             flat = flat[:: 1 + len(flat) // 256]
-            cables = torch.linalg.eigh(flat @ flat.mH).eigenvectors[:, -1].conj() @ flat
+            cables = modes(flat @ flat.mH)[1][:, -1].conj() @ flat
             ramps = phase_and_delay(band, (seen * cables.reshape(seen.shape[1:]).conj()).sum(1))
         snapshots = replace(snapshots, field=channels * ramps.conj()[:, None])
         return snapshots.with_cables(direct).in_phase(direct).with_cables(direct)

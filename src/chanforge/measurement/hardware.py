@@ -227,11 +227,12 @@ class Hardware:
         if self.measured.bs_ports is not None:
             return self
         rows = self.sample
-        station = reordered(self.link.station, self.channels[rows], self.positions[rows])
-        if station is None:
+        found = reordered(self.link.station, self.channels[rows], self.positions[rows])
+        if found is None:
             return self
-        link = replace(self.link, station=station)
-        if not Account(link, self._account.channels).beats(self._account):
+        link = replace(self.link, station=found[0])
+        judged = self._account.channels * found[1].conj()[:, None]
+        if not Account(link, judged).beats(Account(self.link, judged)):
             return self
         finding = (
             "The base station's ports are not in the order of their places, which have been found "

@@ -3,12 +3,11 @@
 from dataclasses import replace
 
 import numpy as np
-import torch
 from jaxtyping import Complex, Float, Int
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
-from chanforge.measurement.aperture import Aperture, unit_norm
+from chanforge.measurement.aperture import Aperture, modes, unit_norm
 from chanforge.measurement.layout import panel_shapes
 from chanforge.measurement.places import walk
 from chanforge.measurement.pursuit import Channels
@@ -21,14 +20,20 @@ _IN_ORDER = 0.6
 
 def reordered(
     array: Aperture, channels: Channels, positions: Float[np.ndarray, "users 3"]
-) -> Aperture | None:
-    """The line or panel of these ports on which users' beams are most like plane waves."""
+) -> tuple[Aperture, Complex[Tensor, " ports"]] | None:
+    """The line or panel of these ports on which users' beams are most like plane waves.
+
+    Beams count from one user's, whose phases are returned too, so ports need no calibration.
+    """
     if array.ports < 6 or len(channels) < 10:
         return None
     looks = channels.movedim(2, 3).flatten(1, 2)
     looks = looks[:, :: 1 + looks.shape[1] // 32]
-    leading = torch.linalg.eigh(looks @ looks.mH).eigenvectors[..., -1:]
+    leading = modes(looks @ looks.mH)[1][..., -1:]
     beams = unit_norm((leading.mH @ looks)[:, 0])
+    # A single plane wave is equally strong at all ports.
+    reference = beams[beams.abs().sum(1).argmax()].sgn()
+    beams = beams * reference.conj()
     if (given := _focus(array, beams)) > _IN_ORDER:
         return None
     ranks = _ranks_along(beams, positions)
@@ -36,7 +41,8 @@ def reordered(
     options = [_settled(Aperture.grid(shape), ranks, beams) for shape in shapes]
     # A panel can mimic a line, so it must do clearly better than one.
     best = max(options, key=lambda option: _focus(option, beams) * 0.97**option.axes)
-    return replace(best, sizes=array.sizes) if _focus(best, beams) > 1.5 * given else None
+    is_better = _focus(best, beams) > 1.5 * given
+    return (replace(best, sizes=array.sizes), reference) if is_better else None
 
 
 def _ranks_along(

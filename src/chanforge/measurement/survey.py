@@ -17,6 +17,7 @@ from chanforge.measurement.hardware import UNKNOWN_SPACING_HZ, Hardware
 from chanforge.measurement.mounting import unit
 from chanforge.measurement.noise import above_noise, noise_shares
 from chanforge.measurement.pursuit import (
+    FAINTEST,
     Channels,
     Components,
     find_components,
@@ -203,18 +204,21 @@ def _resolved(
     noise = noise_shares(link, channels, found, distinct, hardware.powers, snr_db)
     if noise.any():
         found = above_noise(link, found, torch.from_numpy(noise).float())
-        # Slots that hardly any user fills would slow every draw down.
-        found = found.strongest_first()
-        carried = found.powers.mean(0).flip(0).cumsum(0).flip(0)
-        kept = max(1, int((carried > _NEGLIGIBLE * carried[0]).sum()))
-        return found[:, :kept], min(distinct, kept), noise
+        return *_trimmed(found.strongest_first(), distinct, _NEGLIGIBLE), noise
     missing = rest_powers(link, channels, found[:, :distinct])
     wanted = min(int(missing.quantile(0.8) / _DIFFUSE_SHARE), _MOST_DIFFUSE, link.entries)
     if wanted > 2 * greedy:
         found = find_components(link, channels, distinct, wanted)
     diffuse = found[:, distinct:]
     diffuse = diffuse.scaled((missing / (diffuse.powers.sum(1) + 1e-12)).sqrt()[:, None])
-    return Components.join([found[:, :distinct], diffuse], 1), distinct, noise
+    return *_trimmed(Components.join([found[:, :distinct], diffuse], 1), distinct, FAINTEST), noise
+
+
+def _trimmed(found: Components, distinct: int, share: float) -> tuple[Components, int]:
+    """Without the last slots, which hold under `share` of the power and would slow every draw."""
+    carried = found.powers.mean(0).flip(0).cumsum(0).flip(0)
+    kept = max(1, int((carried > share * carried[0]).sum()))
+    return found[:, :kept], min(distinct, kept)
 
 
 def _noise_findings(powers: np.ndarray, noise: np.ndarray, heard: np.ndarray) -> list[str]:

@@ -11,7 +11,7 @@ import torch
 from jaxtyping import Complex, Float
 from torch import Tensor
 
-from chanforge.measurement.aperture import squared_norms
+from chanforge.measurement.aperture import modes, squared_norms
 from chanforge.measurement.pursuit import Channels
 from chanforge.networks.magnitudes import power
 from chanforge.radio.arrays import phasors
@@ -156,9 +156,7 @@ def _root(looks: Complex[Tensor, "looks ports"]) -> Complex[Tensor, "ports _"]:
     # With fewer looks than ports, their Gram matrix is smaller and has the same eigenvalues.
     looks = looks[:: 1 + len(looks) * looks.shape[1] ** 2 // 2**31]
     is_short = len(looks) < looks.shape[1]
-    values, vectors = torch.linalg.eigh(
-        looks.conj() @ looks.mT if is_short else looks.mT @ looks.conj()
-    )
+    values, vectors = modes(looks.conj() @ looks.mT if is_short else looks.mT @ looks.conj())
     kept = (values >= 1e-5 * values[-1]) & (torch.arange(len(values)) >= len(values) - _MOST_RANK)
     root = looks.mT @ vectors[:, kept] if is_short else vectors[:, kept] * values[kept].sqrt()
     return root / values.sum().sqrt().clamp(min=1e-20)

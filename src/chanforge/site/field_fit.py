@@ -37,6 +37,7 @@ _DOUBT_OF_TABLE = 1.2
 # No search is needed if the direct wave from the table holds this share of the power.
 _BORNE_OUT = 0.3
 _BORROWED = (0.0, 0.4, 0.85)
+_SHARPER = 1.3
 AS_GIVEN = "as the table gives them"
 
 
@@ -66,11 +67,7 @@ class FieldFit:
         Matching always makes neighbours look alike, so only held-out draws can tell which is right.
         """
         link, wavelength = self.hardware.link, self.hardware.wavelength_m
-        timings = [self.hardware.channels[self.rows]]
-        if link.band.axes:
-            timings.append(_centred(timings[0], link.band))
-            timings = timings[_has_timing_offsets(link.band, *timings) :]
-
+        timings = _timings(self.hardware.channels[self.rows], link.band)
         options = [timings[0], *(_matched(timing, self.positions) for timing in timings)]
         fits = [Kriging.tuned(self._neighbours, each.flatten(1), wavelength) for each in options]
         best = int(np.argmin([error for _, error in fits]))
@@ -188,14 +185,30 @@ def _with_true_spread(model: FieldModel) -> FieldModel:
     return replace(model, gain=gain)
 
 
-def _centred(channels: Channels, band: Aperture) -> Channels:
-    """Each snapshot with its power centred on the usual delay."""
+def _timings(channels: Channels, band: Aperture) -> list[Channels]:
+    """`channels` without timing offsets: one set if they show, and otherwise also as they are.
+
+    Fading moves a channel's centre too, so a correction must sharpen the mean profile.
+    """
+    if not band.axes:
+        return [channels]
     order = band.coordinates[:, 0].argsort()
     usual = np.isclose(np.diff(band.coordinates[order, 0]), 1)
     products = channels[..., order[1:][usual]] * channels[..., order[:-1][usual]].conj()
     centres = products.sum((1, 2, 3)).angle() / (2 * torch.pi)
-    centres -= usual_delay(centres.double().numpy())
-    return channels * band_ramps(band, -centres)[:, None, None]
+    centred, peaked = (
+        channels * band_ramps(band, usual_delay(each.double().numpy()) - each)[:, None, None]
+        for each in (centres, band.exact_peak(channels.flatten(1, 2)))
+    )
+    before, by_centre, by_peak = (_sharpness(band, some) for some in (channels, centred, peaked))
+    if by_peak > _SHARPER * max(before, by_centre):
+        return [peaked]
+    return [centred] if by_centre > _SHARPER * before else [channels, centred]
+
+
+def _sharpness(band: Aperture, channels: Channels) -> float:
+    looks = channels[:200].flatten(1, 2)
+    return float(band.spectrum(looks[:, :: 1 + looks.shape[1] // 16]).mean(0).square().sum())
 
 
 def _matched(channels: Channels, positions: np.ndarray) -> Channels:
@@ -210,17 +223,6 @@ def _matched(channels: Channels, positions: np.ndarray) -> Channels:
     for user in order[1:]:
         turns[user] += turns[parents[user]]
     return channels * torch.exp(1j * torch.from_numpy(turns))[:, None, None, None]
-
-
-def _profile(band: Aperture, channels: Channels) -> Tensor:
-    looks = channels[:200].flatten(1, 2)
-    return band.spectrum(looks[:, :: 1 + looks.shape[1] // 16]).mean(0)
-
-
-def _has_timing_offsets(band: Aperture, channels: Channels, centred: Channels) -> bool:
-    """Fading moves a channel's centre too, so offsets count only if they blur the mean profile."""
-    before, after = (_profile(band, some).square().sum() for some in (channels, centred))
-    return bool(after > 1.3 * before)
 
 
 def _delay_quantiles(band: Aperture, rests: Channels) -> Float[np.ndarray, " quantiles"]:

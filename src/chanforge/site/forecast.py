@@ -16,6 +16,8 @@ from chanforge.site.path_model import PathModel
 _VOTERS, _VOTING_PATHS = 8, 3
 # Fading lets a weaker path win now and then: its vote is its power in the beam, to this exponent.
 _DECISIVENESS = 3
+# A few dozen users say little of how often the vote is wrong, so the usual rate counts as these.
+_USUAL_SURPRISE, _PRIOR_USERS = 0.1, 250
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,11 +47,9 @@ class BeamForecast:
 
         kernel = Kernel.tuned(neighbours, brier_score)
         chances = forecast._tally(beams, votes, kernel.weights(nearby))
-        # Laplace's rule: a few dozen users can't show that it is never wrong.
-        right = ((chances.argmax(1) == peaks[rows]).sum() + 1) / (len(rows) + 2)
-        return replace(
-            forecast, kernel=kernel, surprise=max(0.0, float(1 - right / chances.max(1).mean()))
-        )
+        right = (chances.argmax(1) == peaks[rows]).mean() / chances.max(1).mean()
+        surprise = np.average([1 - right, _USUAL_SURPRISE], weights=[len(rows), _PRIOR_USERS])
+        return replace(forecast, kernel=kernel, surprise=max(0.0, float(surprise)))
 
     def chances(
         self, model: PathModel, positions: Float[np.ndarray, "users 3"], nearby: Nearby

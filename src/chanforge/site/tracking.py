@@ -13,7 +13,7 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-from chanforge.measurement.aperture import wrap
+from chanforge.measurement.aperture import modes, wrap
 from chanforge.measurement.mounting import turn, unit
 from chanforge.measurement.survey import Optics, Survey
 from chanforge.site.neighbours import Neighbours
@@ -22,6 +22,8 @@ from chanforge.site.sources import Kind, Sources
 _WITNESSES, _MATCHES = 15, 3
 # A path's length over the least that its delay allows.
 _DETOURS = torch.tensor([1.0, 1.1, 1.25, 1.45, 1.75, 2.2, 3.0])
+# One bounce has no other unknown, so it can afford more.
+_FINE_DETOURS = 5 ** torch.linspace(0, 1, 32) ** 1.3
 _BEARINGS = 16
 # A path counts as seen again within this share of a beam width, at most this many cycles, plus
 # this share of how far it may have moved.
@@ -108,7 +110,7 @@ def find_sources(survey: Survey, neighbours: Neighbours, rng: np.random.Generato
     if is_direct.any():
         # One phase for all direct paths, so that they stay one wave as a user changes donors.
         direct = polarisations[is_direct].flatten(1)
-        turns = direct @ torch.linalg.eigh(direct.mH @ direct).eigenvectors[:, -1]
+        turns = direct @ modes(direct.mH @ direct)[1][:, -1]
         polarisations[is_direct] *= torch.exp(-1j * turns.angle())[:, None, None]
     return Sources(
         kinds,
@@ -190,27 +192,18 @@ def _best_guesses(
 def _guesses(optics: Optics, seen: _Seen) -> _Guesses:
     """A cluster; one bounce from a wall or a point; and any more, from any bearing that fits."""
     at_user, distance = optics.geometry.at_user, seen.away.norm(dim=0)[:, None]
-    lengths = _least_lengths(optics, seen)[:, None] * _DETOURS
-    log_priors = torch.zeros_like(lengths)
-    if optics.timing.per_metre:
-        log_priors[:, 0] += 4 * seen.is_timed
-    if len(optics.geometry.at_station.steps) > 1:
-        # A panel sees how steeply a path falls, which gives its length.
-        log_priors += _student(
-            seen.departures[2, :, None] - seen.away[2, :, None] / lengths, 0.03
-        ).log()
-    log_priors = log_priors.log_softmax(1)
+    lengths, log_priors = _lengths(optics, seen, _DETOURS)
+    one_lengths, one_prior = _lengths(optics, seen, _FINE_DETOURS)
 
     # One bounce lies where the ray from the base station meets the ellipse of that length.
     ahead = (seen.departures * seen.away).sum(0)[:, None]
-    first_legs = (lengths**2 - distance**2) / (2 * (lengths - ahead)).clamp(min=1e-3)
+    first_legs = (one_lengths**2 - distance**2) / (2 * (one_lengths - ahead)).clamp(min=1e-3)
     towards = seen.departures[..., None] * first_legs - seen.away[..., None]
-    one_bounce, last_legs = _level(towards), (1 - first_legs / lengths).clamp(0.1, 1)
-    one_prior = log_priors
+    one_bounce, last_legs = _level(towards), (1 - first_legs / one_lengths).clamp(0.1, 1)
     if at_user.found:
         measured = at_user.frequencies(seen.arrivals)[..., None]
         misses = wrap(at_user.frequencies(unit(towards)) - measured)
-        one_prior = log_priors + (_student(misses, 0.03) / 0.03).log().sum(0)
+        one_prior = one_prior + (_student(misses, 0.03) / 0.03).log().sum(0)
         # An array can't tell a direction from its mirror image.
         axis = torch.tensor(complex(*at_user.steps[np.abs(at_user.steps[:, 2]).argmin(), :2]))
         sides = [_level(seen.arrivals), _level(seen.arrivals).conj() * axis.sgn() ** 2]
@@ -234,7 +227,7 @@ def _guesses(optics: Optics, seen: _Seen) -> _Guesses:
     families = [
         (Kind.CLUSTER, -_level(seen.away)[:, None], distance, distance**0, 0 * distance),
         *(
-            (kind, one_bounce, lengths, last_legs, one_prior)
+            (kind, one_bounce, one_lengths, last_legs, one_prior)
             for kind in (Kind.POINT, Kind.MIRRORED)
         ),
         *((kind, *any_bounce) for kind in (Kind.POINT, Kind.MIRRORED, Kind.TURNED)),
@@ -244,6 +237,19 @@ def _guesses(optics: Optics, seen: _Seen) -> _Guesses:
         for number, (kind, *rest) in enumerate(families)
     ]
     return _Guesses(*(torch.cat(column, 1) for column in zip(*parts, strict=True)))
+
+
+def _lengths(optics: Optics, seen: _Seen, detours: Tensor) -> tuple[Tensor, Tensor]:
+    """The lengths that each path may have, and their log-priors."""
+    lengths = _least_lengths(optics, seen)[:, None] * detours
+    log_priors = torch.zeros_like(lengths)
+    if optics.timing.per_metre:
+        log_priors[:, 0] += math.log(8 * len(detours)) * seen.is_timed
+    if len(optics.geometry.at_station.steps) > 1:
+        # A panel sees how steeply a path falls, which gives its length.
+        falls = seen.departures[2, :, None] - seen.away[2, :, None] / lengths
+        log_priors += _student(falls, 0.03).log()
+    return lengths, log_priors.log_softmax(1)
 
 
 def _log_likelihoods(
