@@ -89,7 +89,11 @@ class Sighting:
             ]
             line = line if evidence[0] > evidence[1] + _DOUBT_OF_GIVEN else stated
         station = given if line is None else line.station
-        back = find_sightline(positions, on_user, station, False, rng)
+        direct = np.ones(len(positions), bool)
+        if line is not None:
+            direct = line.is_direct(positions, on_station)
+        # Reflections that many users share would pull the user's array askew.
+        back = find_sightline(positions[direct], on_user[direct], station, False, rng)
         geometry = Geometry(
             station if back is None else back.station,
             Mounting.assumed(link.station.axes) if line is None else _mounting(line, 1),
@@ -97,7 +101,6 @@ class Sighting:
         )
         if line is None:
             return cls(geometry, np.zeros(link.station.axes), 0.0)
-        direct = line.is_direct(positions, on_station)
         if direct.mean() < 0.8 and (second := search(~direct, None)) is not None:
             others = ~direct & second.is_direct(positions, on_station)
             if _is_another_station(line, second, positions, gains_db, direct, others):
