@@ -35,6 +35,7 @@ class SiteMethod(nn.Module):
         if self._lender is not None and len(self.grid.lattice.tones) > 1:
             self.unfolder = Unfolder(model, self._lender)
 
+    @torch.no_grad()
     def fit(self, model: Model, steps: int | None) -> None:
         rehearse(model, self.network, self._lender, steps)
         if self.unfolder is not None:
