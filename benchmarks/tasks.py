@@ -23,7 +23,7 @@ import chanforge
 
 MEASURED, POOL, AUGMENTED, TESTED = 200, 4000, 10_000, 500
 ROUTES = 2000
-STUDIES = ("feedback", "prediction", "beams")
+STUDIES = ("feedback", "beams", "prediction", "later_beams")
 SOURCES = ("measured", "site", "paths", "pool")
 
 
@@ -56,16 +56,22 @@ class Reference:
         model = self.model("sounder", "site")
         return model.sample(count, snapshots=snapshots, seed=self.seed, **motion)
 
-    def feedback(self, source, args):
-        train, test = self.users("nr", "pool"), self.users("nr", "test")
-        test = test[np.flatnonzero(test.has_path)[:TESTED]]
+    def static_sets(self, rig, source):
+        train, test = self.users(rig, "pool"), self.users(rig, "test")
         if source != "pool":
             train = train[:MEASURED]
         if source in ("site", "paths"):
-            generated = self.model("nr", source).sample(AUGMENTED - MEASURED, seed=self.seed)
+            generated = self.model(rig, source).sample(AUGMENTED - MEASURED, seed=self.seed)
             train = chanforge.ChannelSet.concatenate([train, generated])
+        return train, test[np.flatnonzero(test.has_path)[:TESTED]]
+
+    def feedback(self, source, args):
+        train, test = self.static_sets("nr", source)
         for payload in args.payloads:
             yield "feedback", train, test, {"payload": payload, "rank": args.rank}
+
+    def beams(self, source, args):
+        yield "beam-prediction", *self.static_sets("sounder", source), {}
 
     def prediction(self, source, args):
         if source == "site":
@@ -76,7 +82,7 @@ class Reference:
             return
         yield "prediction", train, self.true_routes("short"), {"ahead": 2, "snr": 10}
 
-    def beams(self, source, args):
+    def later_beams(self, source, args):
         if source == "site":
             train = self.generated_routes("long", ROUTES, 40)
             for ahead in args.ahead:

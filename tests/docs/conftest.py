@@ -18,6 +18,8 @@ SHORT_TASK = {"measurements": (20,), "augmented": 60, "probes": (4,)}
 SMALL_CONSTANTS = {
     "ris.bayes.Bayes.steps": STEPS,
     "ris.bayes._MOST_TRIALS": 4,
+    "tasks.feedback.learning.MOST_REPEATS": 1,
+    "tasks.feedback.learning._TRIALS": [],
     "workflows.cross_validation.DRAWS": 3,
     "workflows.demo.AUGMENTED": 200,
     "workflows.demo.TESTED": 50,

@@ -102,7 +102,8 @@ def judge(evidence: CheckEvidence, notes: Sequence[str] = ()) -> Verdict:
         copied = short.format(evidence.methods["nearest"][figure].mean)
         result += f" ({_RIVALS['nearest']}: {copied})"
     advice, lead = _advice(evidence), evidence.leads[rival][score]
-    if _is_beaten(evidence, score) and _is_worth_switching(evidence, rival):
+    # The interval leaves out the chance in each fit, so a narrow win is no reason to switch.
+    if -lead.mean - lead.error > ASPECTS[score].margin:
         headline = f"Don't go ahead with the default: {_RIVALS[rival]} does better here."
         if not evidence.needs_ports:
             advice = f"Using that method would help most: give --method {rival}."
@@ -150,15 +151,6 @@ def _strongest(evidence: CheckEvidence, name: str) -> str:
 
 def _is_beaten(evidence: CheckEvidence, name: str) -> bool:
     return evidence.leads[_strongest(evidence, name)][name].negated().above(ASPECTS[name].margin)
-
-
-def _is_worth_switching(evidence: CheckEvidence, rival: str) -> bool:
-    """Whether a rival that wins the deciding aspect surely wins by much, or loses no other."""
-    leads = evidence.leads[rival]
-    deciding = leads[evidence.score]
-    if -deciding.mean - deciding.error > ASPECTS[evidence.score].margin:
-        return True
-    return not any(lead.above(ASPECTS[name].margin) for name, lead in leads.items())
 
 
 def _trails_copying(evidence: CheckEvidence, figure: str) -> bool:
