@@ -10,6 +10,7 @@ from scipy.io import savemat
 import chanforge
 from chanforge.generators.registry import Method
 from chanforge.training.loop import TrainingSettings
+from chanforge.workflows.cross_validation import CrossValidation
 from chanforge.workflows.experiments.catalogue import EXPERIMENTS
 
 STEPS = 2
@@ -20,6 +21,7 @@ SMALL_CONSTANTS = {
     "ris.bayes._MOST_TRIALS": 4,
     "tasks.feedback.learning.MOST_REPEATS": 1,
     "tasks.feedback.learning._TRIALS": [],
+    "workflows.check.BASELINES": ("nearest",),
     "workflows.cross_validation.DRAWS": 3,
     "workflows.demo.AUGMENTED": 200,
     "workflows.demo.TESTED": 50,
@@ -28,7 +30,7 @@ SMALL_CONSTANTS = {
 
 @pytest.fixture
 def short_runs(monkeypatch):
-    settings, schedule = Method.settings, TrainingSettings.__init__
+    settings, schedule, fit = Method.settings, TrainingSettings.__init__, CrossValidation.fit
 
     def short_settings(*arguments):
         asked = settings(*arguments)
@@ -37,6 +39,11 @@ def short_runs(monkeypatch):
     def short_schedule(self, steps, *others, **keywords):
         schedule(self, STEPS, *others, **keywords)
 
+    def quick_fit(validation, method, rows=slice(None)):
+        """Only the model that `check` shows is the default's."""
+        return fit(validation, method if isinstance(rows, slice) else "nearest", rows)
+
+    monkeypatch.setattr(CrossValidation, "fit", quick_fit)
     monkeypatch.setattr(Method, "settings", short_settings)
     monkeypatch.setattr(TrainingSettings, "__init__", short_schedule)
     for name, value in SMALL_CONSTANTS.items():

@@ -23,6 +23,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"(<!-- not run: [^\n]*-->\s*)?^ *```(\w*)\n(.*?)^ *```", re.M | re.S)
 COMMAND = re.compile(r"^( *(?:\w+=\S+ |.* -m )*chanforge (.*))", re.M)
 MOST_USERS, MOST_RIS_CASES = 150, 10
+MOST_SUBCARRIERS, MOST_MEASURED = 8, 40
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
@@ -31,16 +32,21 @@ def read(path):
     return path.read_text(encoding="utf-8")
 
 
-def cut(count, command):
-    return min(count, MOST_RIS_CASES if re.search(r"\bris\b", command) else MOST_USERS)
+def most_users(command):
+    if re.search(r"\bris\b", command):
+        return MOST_RIS_CASES
+    return MOST_MEASURED if command == "split" else MOST_USERS
 
 
 def run_shell(text, cli):
     for line, given in COMMAND.findall(text.replace("\\\n", " ")):
         arguments = shlex.split(re.sub(r"\bcuda(:\d+)?", "cpu", given), comments=True)
-        if "--count" in arguments:
-            at = arguments.index("--count") + 1
-            arguments[at] = cut(int(arguments[at]), arguments[0])
+        limits = {"--count": most_users(arguments[0])}
+        if arguments[0] == "simulate":
+            limits["--subcarriers"] = MOST_SUBCARRIERS
+        for option in limits.keys() & arguments:
+            at = arguments.index(option) + 1
+            arguments[at] = min(int(arguments[at]), limits[option])
         result = cli(*arguments)
         assert result.status == 0, f"{line}\n{result.err}"
 
@@ -51,7 +57,7 @@ def run_python(text, names, page):
         keywords = [each.value for each in call.keywords if each.arg in ("count", "device")]
         for given in (node for node in [*call.args, *keywords] if isinstance(node, ast.Constant)):
             if isinstance(given.value, int):
-                given.value = cut(given.value, ast.unparse(call.func))
+                given.value = min(given.value, most_users(ast.unparse(call.func)))
             elif str(given.value).startswith("cuda"):
                 given.value = "cpu"
     exec(compile(tree, page, "exec"), names)
