@@ -90,13 +90,13 @@ class Reference:
 
 
 def timed(task, train, test, settings, seed):
-    start = time.perf_counter()
+    start = time.process_time()
     model, figures = chanforge.train_task(task, train, test, seed=seed, **settings)
-    figures["seconds"] = time.perf_counter() - start
+    figures["cpu_seconds"] = time.process_time() - start
     if task == "feedback":
-        start = time.perf_counter()
+        start = time.process_time()
         model.encode(test)
-        figures["encoding_ms_a_user"] = 1e3 * (time.perf_counter() - start) / len(test)
+        figures["encoding_cpu_ms_a_user"] = 1e3 * (time.process_time() - start) / len(test)
     return figures
 
 
