@@ -55,8 +55,9 @@ class OpenSet:
         if places is not None and self.options.drop_invalid:
             places[~validation.finite_rows(places)] = 0
         known: dict[str, Any] = {name: self._fields.get(name) for name in ("bs_position", "source")}
+        known["positions"] = places
         empty = np.zeros((self.contents.shape[0], 1, 1))
-        return ChannelSet(empty, **self._rows | known | {"positions": places})
+        return ChannelSet(empty, **self._rows | known)
 
     def usable(self, with_path: bool) -> Bool[np.ndarray, " users"]:
         """The users that `drop_invalid` leaves, and that have a path if one is needed."""
