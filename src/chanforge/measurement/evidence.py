@@ -42,7 +42,8 @@ class Account:
             )
         )
         share = spare / self.link.unknowns
-        return (1 - share) * fewer + share * more + np.log(squared_norms(self.channels).numpy())
+        powers = squared_norms(self.channels).numpy()
+        return (1 - share) * fewer + share * more + np.log(powers + 1e-12)
 
     def beats(self, other: "Account") -> bool:
         """Whether its lead over `other`, user by user, is more than chance gives."""
