@@ -193,6 +193,8 @@ def test_covariances_suit_sionna_and_follow_jakes_in_time(yard, users):
         ({"observed": np.ones((3, 1, 16, 8))}, "order users, rx, tx"),
         ({"observed": np.ones((1, 8, 16, 3))}, r"needs \(users, 1, 8, 16\)"),
         ({"observed": np.ones((3, 1, 8, 4))}, "pilots alone"),
+        ({}, "is real"),
+        ({"observed": np.eye(16)[None, None, :8], "mask": np.arange(16) > 8}, "zero wherever"),
         ({"observed": None}, "no `observed`"),
         ({"observed": np.full((3, 1, 8, 16), np.inf)}, "NaN or infinite"),
         ({"carrier_hz": 28e9}, "28 GHz, and the model's is 3 GHz"),
@@ -227,7 +229,7 @@ def test_the_command_trains_once_and_leaves_the_model_alone(cli, model_file, tmp
     observed, variance = noisy(true.channels, 10)
     parts = {"observed": observed, "mask": np.ones(observed.shape), "noise_variance": variance}
     np.savez(tmp_path / "seen.npz", **parts, positions=true.positions)
-    savemat(tmp_path / "seen.mat", parts | {"positions": true.positions})
+    savemat(tmp_path / "seen.mat", parts | {"UE_pos": true.positions.T})
 
     def run(source, out):
         result = cli(
@@ -260,5 +262,5 @@ def test_the_command_trains_once_and_leaves_the_model_alone(cli, model_file, tmp
 def test_a_folder_that_cannot_be_written_costs_only_the_keeping(model_file, tmp_path, caplog):
     model = chanforge.load_model(model_file)
     model.path = tmp_path / "gone" / "site.safetensors"
-    assert len(model.estimate(np.ones((2, 8)), noise_variance=0.1, steps=1)) == 1
+    assert len(model.estimate(np.ones((2, 8), complex), noise_variance=0.1, steps=1)) == 1
     assert "will train the estimator again" in caplog.text

@@ -23,7 +23,7 @@ _WIDTH = 40
 _REACH = 2
 # The network looks at the strongest cells one by one, so its cost doesn't grow with the grid.
 _MOST_CELLS, _CELL_SHARE = 768, 4
-_USER_FEATURES = 17
+_USER_FEATURES = 18
 _CELL_FEATURES = 12
 _AXIS_FEATURES = 6
 # In cells: the blur of a whole spectrum, and those of its sums along each axis.
@@ -41,12 +41,14 @@ class Inference:
         powers: the last stage's, of the grid's waves.
         nmse: as expected over all subcarriers, and over those that were seen at any port.
         misfit: the log odds that the channel is not of this site and position.
+        grounds: what those two were judged on.
     """
 
     channels: list[Tensor]
     powers: Float[Tensor, "users cells"]
     nmse: Float[Tensor, "2 users"]
     misfit: Float[Tensor, " users"]
+    grounds: Float[Tensor, "users features"]
 
 
 class SiteEstimator(nn.Module):
@@ -96,13 +98,18 @@ class SiteEstimator(nn.Module):
 
         with torch.no_grad():
             errors = self._error_parts(sighting, belief, left).log()
-            features = torch.cat([clues.of_users(belief, left), errors / 4], 1)
-        verdict = 3 * self.verdict(torch.cat([features, summary.detach()], 1))
+            grounds = torch.cat([clues.of_users(belief, left), summary, errors / 4], 1)
+        nmse, misfit = self.judged(grounds)
         if not self.training:
-            misfit = verdict[:, 6:].sigmoid()
-            estimates[-1] = sighting.guarded(channels, belief, misfit) * sighting.scale
-        nmse = (errors[:, None] + verdict[:, :6].unflatten(1, (2, 3))).exp().sum(2).T
-        return Inference(estimates, belief.powers, nmse, verdict[:, 6])
+            distrust = misfit.sigmoid()[:, None]
+            estimates[-1] = sighting.guarded(channels, belief, distrust) * sighting.scale
+        return Inference(estimates, belief.powers, nmse, misfit, grounds)
+
+    def judged(self, grounds: Float[Tensor, "users features"]) -> tuple[Tensor, Tensor]:
+        """`nmse` and `misfit`. The former corrects the rough errors that end the `grounds`."""
+        verdict = 3 * self.verdict(grounds)
+        parts = 4 * grounds[:, None, -3:] + verdict[:, :6].unflatten(1, (2, 3))
+        return parts.exp().sum(2).T, verdict[:, 6]
 
     def interpolated(
         self, channels: Complex[Tensor, "users entries"], mask: Tensor, powers: Tensor
@@ -141,6 +148,8 @@ class _Tables:
         neighbours = grid.neighbours(_REACH)
         self.neighbours, self.blur = neighbours.shape[1], grid.blur(_BLUR)
         self.places = torch.cat([_sum_places(grid).to(neighbours), neighbours], 1)
+        entries = grid.lattice.rx.size * grid.lattice.tx.size * len(grid.lattice.tones)
+        self.unmasked = grid.leakage(self.blur.new_full((1, entries), 1 / entries))
         rings = [[circulant(bump(size, width)) for size in grid.shape] for width in _WIDTHS]
         self.smoothing = self.blur.new_tensor(np.stack([block_diag(*each) for each in rings]))
 
@@ -167,6 +176,10 @@ class _Clues:
             2 * sighting.borrowed,
             ((1 - sighting.noise) / sighting.signal / 2).tanh(),
             sighting.mask.mean(1, keepdim=True).clamp(min=1e-3).log(),
+            # A comb or a run of entries misses whole lags, and scattered ones hardly any.
+            (sighting.leakage - tables.unmasked).flatten(1).clamp(max=0).sum(1, keepdim=True)
+            / tables.unmasked.sum()
+            * 4,
             expected.placed[:, None].float(),
             (surprise / 3).clamp(-3, 3),
             ((surprise - sighting.signal.log()) / 2).tanh(),

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -25,6 +26,9 @@ logger = logging.getLogger(__name__)
 
 _STATED = ("rx_shape", "tx_shape", "bs_position", "carrier_hz", "subcarrier_offsets_hz")
 _NAMES = ("observed", "channels", "mask", "noise_variance", "projection_epsg", *_STATED)
+_POSITIONS = re.compile(
+    r"((users?|ue|rx)_?)?(pos|positions?|locs?|locations?|coords|coordinates|xyz?)"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,9 +76,15 @@ def _read(path: Path, model: Model, with_positions: bool) -> dict[str, Any]:
             if variable.problem:
                 raise InputError(f"{variable.name} holds {variable.problem}.")
         parts: dict[str, Any] = {v.key: v.read() for v in wanted if v.size}
-        located = any(v.key == "positions" and v.size for v in variables)
+        located = [v for v in variables if _POSITIONS.fullmatch(v.key) and v.size]
     if located and with_positions:
-        parts["positions"] = load_positions(path, model.description, name="positions")
+        located = [v for v in located if v.key == "positions"] or located
+        if len(located) > 1:
+            raise InputError(
+                f"{path}: {listing([v.name for v in located])} may each be the positions. "
+                "Choose one with --positions-name."
+            )
+        parts["positions"] = load_positions(path, model.description, name=located[0].name)
     return parts or {str(variable): None for variable in variables}
 
 
@@ -92,6 +102,10 @@ def _checked(parts: dict[str, Any], model: Model, source: str) -> Observations:
             f"`observed` is NaN or infinite where the mask is true, first for user {rows[0]} "
             "(counting from 0). Hide those entries in the mask."
         )
+    if not observed[mask].any() and np.nan_to_num(observed).any():
+        raise InputError(
+            "`observed` is zero wherever the mask is true. True must mark what was seen."
+        )
     stated = {name: parts.get(name) for name in (*_STATED, "projection_epsg")}
     seen = ChannelSet(np.where(mask, observed, 0), source=source, **stated)
     if seen.projection_epsg is not None and seen.bs_position is not None:
@@ -106,6 +120,8 @@ def _checked(parts: dict[str, Any], model: Model, source: str) -> Observations:
         placed, complaint = matching.on_site(positions, model)
         if not placed.all():
             logger.warning(f"{source}: {complaint} Those users are estimated without a position.")
+    if not np.iscomplexobj(observed):
+        raise InputError("`observed` is real. Give complex values, with their phases.")
     users = ChannelSet(seen.channels, positions, source=source, **model.description)
     return Observations(users, mask, noise, placed & same_station)
 

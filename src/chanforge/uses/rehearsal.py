@@ -1,6 +1,7 @@
 """Trains the estimator on generated channels, seen through random masks and noise."""
 
 import math
+from collections import deque
 from dataclasses import dataclass
 
 import numpy as np
@@ -33,6 +34,7 @@ _POSITION_ERROR_M = 5.0
 # Rehearsed users stand this part of the way from the nearest measurement to a random place.
 _PULL = 0.3
 _FOLDS = 4
+_CASES_PER_SETTLING_STEP = 40
 _FOREIGN_SHARE, _UNFORESEEN_SHARE, _UNPLACED_SHARE = 0.1, 0.15, 0.25
 
 
@@ -46,6 +48,8 @@ def rehearse(
     )
     pool = _Pool.of(model, estimator, lender, schedule.steps * batch)
     random, tones = torch.Generator(model.device).manual_seed(0), len(estimator.grid.lattice.tones)
+
+    latest: deque[tuple[Tensor, ...]] = deque(maxlen=1 + schedule.steps // 3)
 
     def batch_loss() -> Tensor:
         channels, expected, foreign = pool.cases(estimator, batch, random)
@@ -61,12 +65,30 @@ def rehearse(
         # Each case counts against the error expected of it, or low SNRs would be all that count.
         accuracy = (errors / (inference.nmse[0] + 0.1 * errors).detach()).mean(1)
         real = torch.stack([errors[-1], (by_tone[-1] * seen).sum(1) / seen.sum(1)]).detach()
-        honesty = (real / inference.nmse + inference.nmse.log()).mean()
-        misfit = binary_cross_entropy_with_logits(inference.misfit, foreign.float())
-        return accuracy[-1] + 0.3 * accuracy[:-1].sum() + honesty + misfit
+        latest.append((inference.grounds, real.T, foreign))
+        verdict = _verdict_loss(inference.nmse, inference.misfit, real.T, foreign)
+        return accuracy[-1] + 0.3 * accuracy[:-1].sum() + verdict
 
     minimise(batch_loss, list(estimator.train().parameters()), schedule, "Training the estimator")
-    estimator.eval()
+    _settle_verdict(estimator.eval(), *map(torch.cat, zip(*latest, strict=True)))
+
+
+def _verdict_loss(nmse: Tensor, misfit: Tensor, errors: Tensor, foreign: Tensor) -> Tensor:
+    """Least where `nmse` is the mean of the `errors`, and `misfit` the log odds of `foreign`."""
+    honesty = (errors.T / nmse + nmse.log()).mean()
+    return honesty + binary_cross_entropy_with_logits(misfit, foreign.float())
+
+
+@torch.enable_grad()
+def _settle_verdict(
+    estimator: SiteEstimator, grounds: Tensor, errors: Tensor, foreign: Tensor
+) -> None:
+    """On many cases at once: rare errors weigh much in a mean, and small batches lose them."""
+    optimiser = torch.optim.Adam(estimator.verdict.parameters(), 2e-3)
+    for _ in range(min(len(grounds) // _CASES_PER_SETTLING_STEP, 300)):
+        optimiser.zero_grad()
+        _verdict_loss(*estimator.judged(grounds), errors, foreign).backward()
+        optimiser.step()
 
 
 @dataclass(frozen=True)
