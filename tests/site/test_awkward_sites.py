@@ -217,3 +217,12 @@ def test_a_receivers_latency_is_kept_without_its_jitter(quick_fit):
     paths = quick_fit(replace(users, channels=users.channels * ramps)).paths(200)
     strongest = paths.delays_s[np.arange(200), paths.powers.argmax(1)]
     assert np.quantile(strongest, [0.1, 0.9]) == pytest.approx(2.5e-7, abs=1.5e-8)
+
+
+@pytest.mark.parametrize("kind", ["one channel", "only noise"])
+def test_channels_that_say_nothing_of_position_keep_their_gain(kind, quick_fit):
+    users = square(places(30), rx=2, tx=(1, 3), tones=TONES)
+    channels = users.channels[[0] * 30] if kind == "one channel" else white(users.channels.shape)
+    users = replace(users, channels=channels)
+    generated = quick_fit(users).sample(100)
+    assert np.median(generated.power) == pytest.approx(np.median(users.power), rel=0.3)

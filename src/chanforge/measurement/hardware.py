@@ -186,7 +186,9 @@ class Hardware:
         # A wave that all users share grows and fades with them. Leakage leaves none of itself.
         traces = (rests * sizes[judges]).flatten(1) @ addend.flatten().conj()
         is_fixed = traces.abs().median() < squared_norms(addend[None]) / 4
-        if not is_fixed or not Account(self.link, rests).beats(self._account):
+        # Channels that are all the same leave nothing for leakage to be added to.
+        is_all = squared_norms(rests).median() < 1e-6
+        if is_all or not is_fixed or not Account(self.link, rests).beats(self._account):
             return self
         channels, addend = less_leakage(np.s_[:], np.s_[:])
         powers = self.powers * squared_norms(channels).double().numpy().clip(1e-12)

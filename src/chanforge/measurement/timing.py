@@ -14,7 +14,7 @@ from chanforge.measurement.aperture import Link, wrap
 from chanforge.measurement.pursuit import Components
 
 # A path this far under the strongest is too faint to set the clock by.
-SIGNIFICANT = 0.1
+_SIGNIFICANT = 0.1
 # The most times that delays may wrap round across a site, where the band's step is unknown.
 _MOST_WRAPS = 8
 
@@ -44,7 +44,7 @@ class Timing:
         per_metre: float,
     ) -> "Timing":
         """The clock under which most first paths coincide, unless too few do under any."""
-        if not link.band.axes:
+        if not link.band.axes or not len(components):
             return cls()
         arrivals, width = (
             first_arrivals(link, components).double().numpy(),
@@ -115,7 +115,7 @@ def first_arrivals(link: Link, components: Components) -> Float[Tensor, " users"
     delays, powers = -components.frequencies[..., -1], components.powers
     slack = float(link.band.beam_widths[0]) / 20
     lags = (delays[:, None] - delays[:, :, None] + slack) % 1
-    significant = powers >= SIGNIFICANT * powers.amax(1, keepdim=True)
+    significant = powers >= _SIGNIFICANT * powers.amax(1, keepdim=True)
     costs = (lags * (powers * significant)[:, None]).sum(2)
     earliest = costs.masked_fill(~significant, torch.inf).argmin(1)
     return delays[torch.arange(len(earliest)), earliest]

@@ -12,9 +12,9 @@ from torch import Tensor
 from chanforge.measurement.aperture import wrap
 from chanforge.measurement.mounting import turn
 from chanforge.measurement.survey import Optics
-from chanforge.measurement.timing import SIGNIFICANT
 from chanforge.site.neighbours import Neighbours
 from chanforge.site.sources import Moved, Sources
+from chanforge.site.tracking import FAINTEST_LEVEL
 
 _JUDGES = 3
 
@@ -62,9 +62,11 @@ class Drafts:
                 further = geometry.distances(positions) - geometry.distances(origins)
                 after -= timing.per_metre * torch.from_numpy(further).to(after)[:, None]
             else:
-                # A faint path may be a later one wrapped round, and must not set the clock.
-                faint = levels < levels[:, :1] + math.log10(SIGNIFICANT)
-                after -= (after - delays).gather(1, (delays + faint).argmin(1, keepdim=True))
+                # The clock follows the path that set it, at no delay. Of several, the strong one:
+                # a faint one may be a late path that has wrapped round.
+                misfits = delays.abs() * (10 / self.optics.widths[-1]) - levels
+                first = misfits.masked_fill(levels <= FAINTEST_LEVEL, math.inf).argmin(1, True)
+                after -= (after - delays).gather(1, first)
             delays = torch.maximum(after, delays.clamp(max=0))
         arrivals = moved.arrivals if facings is None else turn(moved.arrivals, -facings[:, None])
         return Draft(moved, arrivals, delays, levels)
