@@ -43,7 +43,8 @@ def test_the_code_words_fit_in_the_stated_payload(trained):
 def test_the_units_of_the_channels_change_nothing(trained, scale):
     model, figures, test = trained
     scaled = model.score(replace(test, channels=test.channels * scale))
-    assert scaled == pytest.approx(figures, abs=1e-3)
+    for name in ("nmse_db", "sgcs", "spectral_efficiency"):
+        assert scaled[name] == pytest.approx(figures[name], abs=1e-3)
 
 
 @pytest.mark.parametrize(("rx", "tx"), [((2,), (2, 4)), ((2, 4), (2,))])

@@ -16,7 +16,7 @@ TINY = {"measured_users": 20, "tested_users": 10, "steps": 2}
 
 @pytest.fixture(scope="module")
 def site():
-    return simulate(60, tx=4, rx=1)
+    return simulate(60, tx=16, rx=1)
 
 
 @pytest.fixture
@@ -42,7 +42,7 @@ def test_the_experiments_write_their_files_and_share_their_models(
     site, tmp_path, fits, monkeypatch
 ):
     monkeypatch.setattr(generation, "_LONG_ENOUGH_SECONDS", 0)
-    sets = {"data": site, "test_outside": simulate(10, ring=(100, 200), tx=4, rx=1)}
+    sets = {"data": site, "test_outside": simulate(10, ring=(100, 200), tx=16, rx=1)}
     names = ("figure-5", "figure-6", "figure-7", "table-1")
     few_passes = {method: {"sampling_steps": 2} for method in ("cddim", "cddim-spatial")}
     monkeypatch.setitem(EXPERIMENTS["figure-5"].sizes, "quick", study.Size(20, 10, few_passes))
