@@ -67,6 +67,8 @@ COMPRESSION_SWEEPS = SWEEPS | {
     "subcarriers": [Size(subcarriers=count) for count in (1, 4, 32, 128)]
 }
 ONCE = {"once": [Size()]}
+USERS = {"users": [Size(users) for users in (100, 1000, 10_000)]}
+MOTION = {"speed": 8.3, "interval": 0.0025}
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,9 @@ class Inputs:
 
     def load(self, name: str = "site.npz") -> Any:
         return chanforge.load(self[name])
+
+    def model(self) -> Any:
+        return chanforge.load_model(self["model.safetensors"])
 
     def simulate(self, **changes: Any) -> Any:
         users, rx, tx, subcarriers = self.size
@@ -104,10 +109,6 @@ def ris_sweeps(*cases: int) -> dict[str, list[Size]]:
         "users": [Size(count, 4, 16) for count in cases],
         "antennas": [Size(cases[0], rx, tx) for rx, tx in ((1, 8), (4, 16), (4, 128))],
     }
-
-
-def inspect(path: Path) -> object:
-    return import_module("chanforge.dataset.diagnosis").summarise(chanforge.load(path))
 
 
 def convert(path: Path, out: Path) -> None:
@@ -152,7 +153,7 @@ def file_features(suffix: str) -> dict[str, Feature]:
     return {
         f"load-{suffix}": Feature(lambda i: partial(chanforge.load, i[site])),
         f"save-{suffix}": Feature(lambda i: partial(i.load().save, i[out])),
-        f"inspect-{suffix}": Feature(lambda i: partial(inspect, i[site]), f"inspect @{site}"),
+        f"inspect-{suffix}": Feature(lambda i: partial(chanforge.inspect, i[site]), f"inspect @{site}"),
         f"convert-{suffix}": Feature(
             lambda i: partial(convert, i[site], i[out]), f"convert @{site} @{out}"
         ),
@@ -185,15 +186,50 @@ FEATURES = {
         by_command="antennas",
     ),
     "sample": Feature(
-        lambda i: partial(chanforge.load_model(i["model.safetensors"]).sample, i.size.users),
+        lambda i: partial(i.model().sample, i.size.users),
         "sample @model.safetensors --count {users} --out @out.npz",
+    ),
+    "other-rig": Feature(
+        lambda i: partial(i.model().sample, i.size.users, tx=2 * i.size.tx),
+        "sample @model.safetensors --count {users} --tx 64 --out @out.npz",
+    ),
+    # Ten routes, so that the users' sweep is one of snapshots.
+    "routes": Feature(
+        lambda i: partial(i.model().sample, 10, snapshots=i.size.users // 10, **MOTION),
+        "sample @model.safetensors --count 1 --speed 8.3 --snapshots {users} --interval 0.0025 "
+        "--out @out.npz",
+    ),
+    "mean": Feature(
+        lambda i: partial(i.model().sample, at=i.load().positions, mean=True),
+        "sample @model.safetensors --at @site.npz --mean --out @out.npz",
+        USERS,
+    ),
+    "export": Feature(
+        lambda i: partial(i.model().export, i["out.npz"], i.size.users),
+        "export @model.safetensors --count {users} --as paths --out @out.npz",
+        {"users": SWEEPS["users"]},
+    ),
+    "locate": Feature(
+        lambda i: partial(i.model().locate, i.load()),
+        "locate @model.safetensors @site.npz --out @out.csv",
+        USERS,
+    ),
+    "map": Feature(
+        lambda i: partial(i.model().plot, i["out.png"]),
+        "map @model.safetensors --out @out.png",
+        ONCE,
+    ),
+    "plan": Feature(
+        lambda i: partial(i.model().plan, 100),
+        "plan @model.safetensors --count 100 --out @out.csv",
+        ONCE,
     ),
     "fit-no-beams": Feature(lambda i: partial(chanforge.fit, i.load("room.npz"))),
     "sample-no-beams": Feature(
         lambda i: partial(chanforge.load_model(i["room.safetensors"]).sample, i.size.users)
     ),
     "predict": Feature(
-        lambda i: partial(chanforge.load_model(i["model.safetensors"]).predict, i.load().positions),
+        lambda i: partial(i.model().predict, i.load().positions),
         "predict @model.safetensors --at @site.npz --out @out.csv",
     ),
     "augment": Feature(
