@@ -3,6 +3,7 @@
 import logging
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -89,7 +90,7 @@ class Bayes(Estimator):
         first, antennas, second = shape
         # Format 1 stores only the diffuse model.
         old = {"kinds": [DIFFUSE], "shapes": [[antennas], [first], [second]], "learned_from": 500}
-        settings = old | state.settings
+        settings: dict[str, Any] = old | state.settings
         return cls(
             moments,
             Priors(*parts),
@@ -100,7 +101,7 @@ class Bayes(Estimator):
         )
 
     def describe(self) -> str:
-        words = {
+        words: dict[tuple[str, ...], str] = {
             (DIFFUSE,): "diffuse scattering",
             (SPARSE,): "a few paths each, with any diffuse rest",
         }

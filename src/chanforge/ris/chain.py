@@ -4,6 +4,7 @@ Given two of the links, the observations are linear in the third, whose posterio
 """
 
 import math
+from functools import reduce
 
 import torch
 from jaxtyping import Complex, Float
@@ -117,7 +118,7 @@ class _LinkFilter:
 
     def __init__(self, prior: MatrixNormal, rows: Tensor | None, columns: Tensor | None) -> None:
         self.posterior, self._sides = Posterior(prior, rows, columns), _sides(rows, columns)
-        self._weights = math.prod(self._sides)
+        self._weights = reduce(torch.mul, self._sides)
 
     def reweighted(
         self, matched: Tensor, last: Tensor, rows: Tensor | None, columns: Tensor | None
@@ -131,8 +132,8 @@ class _LinkFilter:
             (old / (new + 1e-20)).clamp_(max=_MOST_OVERRATING)
             for old, new in zip(self._sides, sides, strict=True)
         ]
-        missing = self._weights - math.prod(map(torch.mul, ratios, sides))
-        return (matched * math.prod(ratios)).addcmul_(missing, last)
+        missing = self._weights - reduce(torch.mul, map(torch.mul, ratios, sides))
+        return (matched * reduce(torch.mul, ratios)).addcmul_(missing, last)
 
 
 def _sides(rows: Tensor | None, columns: Tensor | None) -> list[Tensor]:
