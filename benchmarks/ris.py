@@ -50,7 +50,9 @@ TIMED_SYSTEMS = (
 def default_model(study, system, count, steps=100):
     path = study.cache / f"benchmark-{fingerprint(system, count, steps)}.safetensors"
     if not path.exists():
-        ris.fit(ris.simulate(count, **system), steps=steps).save(path)
+        training, start = ris.simulate(count, **system), time.process_time()
+        ris.fit(training, steps=steps).save(path)
+        show(f"{system}, seconds to fit", [time.process_time() - start])
     return ris.load_model(path)
 
 
