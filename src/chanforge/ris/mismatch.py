@@ -18,8 +18,8 @@ from chanforge.ris.links import Priors
 FEWEST_TO_RELEARN = 40
 # Of a covariance's squared norm: about a tenth more or less space between elements.
 _NOTABLE_SHIFT = 0.005
-# In nats: the odds that a case is like the training cases, and how far others can move them.
-_FAMILIAR_ODDS, _HEARSAY = 4.0, (-12.0, 24.0)
+# In nats: the odds that a case is like the training cases, and the most that others can add.
+_FAMILIAR_ODDS, _MOST_HEARSAY = 4.0, 24.0
 # The rival of D's prior has this share of its power independent from element to element.
 _RIVAL_WHITE = 0.15
 
@@ -50,11 +50,11 @@ def reconciled(belief: Belief, evidence: Evidence, believed_snr: float = math.in
 def contradicted(priors: Priors, chain: Chain) -> Bool[Tensor, " cases"]:
     """The cases that a wider prior of D explains better than the learned one.
 
-    A small case shows little alone, so what the others show counts too.
+    A small case shows little alone, so what the others show counts against it too.
     """
     odds = chain.log_evidence(_widened(priors.between)) - chain.log_evidence(priors.between)
     votes = odds.clamp(-_FAMILIAR_ODDS, _FAMILIAR_ODDS)
-    return odds + (votes.sum() - votes).clamp(*_HEARSAY) > _FAMILIAR_ODDS
+    return odds + (votes.sum() - votes).clamp(0, _MOST_HEARSAY) > _FAMILIAR_ODDS
 
 
 def _widened(between: MatrixNormal) -> MatrixNormal:
