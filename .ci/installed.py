@@ -8,7 +8,7 @@ from pathlib import Path
 import chanforge
 
 # These come with the extras.
-OPTIONAL = {"onnx", "pyproj", "sionna"}
+OPTIONAL = {"google", "onnx", "pyproj", "sionna"}
 
 
 def files(package: Path) -> set[Path]:

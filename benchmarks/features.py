@@ -130,7 +130,7 @@ MAKERS: dict[str, Callable[[Inputs], Any]] = {
     "room.npz": Inputs.simulate_room,
     "room.safetensors": lambda i: chanforge.fit(i.load("room.npz")),
     "ris.npz": Inputs.simulate_ris,
-    "ris.safetensors": lambda i: ris().fit(ris().load(i["ris.npz"])[:100], steps=1),
+    "ris.safetensors": lambda i: ris().fit(ris().load(i["ris.npz"])[:100], steps=STEPS),
 }
 
 

@@ -13,7 +13,7 @@ from torch.utils.data import Dataset
 
 from chanforge.checks import checked_seed, whole_number
 from chanforge.dataset.channel_set import ChannelSet
-from chanforge.dataset.diagnosis import stray_positions
+from chanforge.dataset.diagnosis import band_findings, stray_positions
 from chanforge.dataset.files import as_channel_set
 from chanforge.dataset.motion import Motion
 from chanforge.dataset.saving import check_destination
@@ -332,6 +332,8 @@ def fit(
     measured = _without_generated_rows(measured)
     measured = _without_strays(measured)
     checks.check_learnable(measured)
+    for suspicion in band_findings(measured):
+        logger.warning(suspicion.message)
 
     positions, shape = measured.require_positions().copy(), measured.channels.shape[1:]
     data = measured.channels, positions, measured.description()

@@ -12,6 +12,8 @@ from chanforge.site.neighbours import Kernel, Nearby, Neighbours
 
 # Two donors share a user whose distances to them differ by less than about this part.
 _HANDOVER = 0.1
+# On a statistical site, even the best donor misses by this share of what any user would.
+_STATISTICAL_MISS = 0.55
 
 
 def tune_donor_kernel(neighbours: Neighbours, traits: Float[np.ndarray, "users traits"]) -> Kernel:
@@ -29,8 +31,8 @@ def tune_donor_kernel(neighbours: Neighbours, traits: Float[np.ndarray, "users t
     # That kernel is calibrated. Where the best donor is nearly right, others only add error.
     best = to_truth[np.arange(len(rows)), kernel.weights(nearby).argmax(1)]
     anyone = np.linalg.norm(traits[rows] - np.roll(traits[rows], len(rows) // 2, 0), axis=1)
-    doubt = float(np.clip(np.median(best) / (np.median(anyone) + 1e-9), 0.1, 1))
-    return replace(kernel, sharpness=kernel.sharpness / doubt**2)
+    doubt = float(np.median(best) / (np.median(anyone) + 1e-9)) / _STATISTICAL_MISS
+    return replace(kernel, sharpness=kernel.sharpness / min(max(doubt, 0.27), 1) ** 3.5)
 
 
 def path_traits(
