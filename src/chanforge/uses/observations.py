@@ -120,9 +120,9 @@ def _checked(parts: dict[str, Any], model: Model, source: str) -> Observations:
         placed, complaint = matching.on_site(positions, model)
         if not placed.all():
             logger.warning(f"{source}: {complaint} Those users are estimated without a position.")
+    users = ChannelSet(seen.channels, positions, source=source, **model.description)
     if not np.iscomplexobj(observed):
         raise InputError("`observed` is real. Give complex values, with their phases.")
-    users = ChannelSet(seen.channels, positions, source=source, **model.description)
     return Observations(users, mask, noise, placed & same_station)
 
 
