@@ -168,7 +168,8 @@ def verdict_on(beam_lead=(0.1, 0.01), gain_lead=(0.1, 0.5), peak=0.8, **evidence
         (-0.005, 0.001, "equal", "Go ahead: "),
         (-0.022, 0.018, "mixed", "Go ahead with care"),
         (-0.04, 0.01, "baseline-better", "Don't go ahead"),
-        (0.02, 0.04, "too-few", "Too few"),
+        (0.02, 0.035, "equal", "Go ahead"),
+        (0.02, 0.08, "too-few", "Too few"),
         (0.0, np.inf, "too-few", "Too few"),
     ],
 )

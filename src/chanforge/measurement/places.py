@@ -27,5 +27,6 @@ def walk(positions: Float[np.ndarray, "users 3"]) -> tuple[Int[np.ndarray, " use
     others = np.column_stack([near, np.roll(rows, 1)])
     pairs = np.unique(np.stack([rows.repeat(others.shape[1]), others.ravel()]), axis=1)
     lengths = np.linalg.norm(positions[pairs[0]] - positions[pairs[1]], axis=1) + 1e-9
-    tree = minimum_spanning_tree(coo_array((lengths, pairs), (len(rows),) * 2))
+    # Older releases of SciPy take only 32-bit indices.
+    tree = minimum_spanning_tree(coo_array((lengths, np.array(pairs, np.int32)), (len(rows),) * 2))
     return tuple(breadth_first_order(tree, 0, directed=False))

@@ -31,7 +31,7 @@ PLAIN_FIGURES = {
     "eigenbeam_score": "beam_efficiency",
     "gain_score_db": "gain_error_db",
 }
-# A baseline does as well only if the default can't be better by more than this share of its score.
+# Two methods are level if the one behind can't be better by more than this share of the score.
 EQUAL_WITHIN = 0.10
 # Weights that get less of the best gain than this are no use at a given place.
 USEFUL_EFFICIENCY = 0.4
@@ -48,7 +48,7 @@ _RIVALS = {
     "nearest": "copying the nearest measurement",
     "noise": "copying the nearest measurement and adding noise",
 }
-_MORE_USERS = "Measure at about 100 positions spread over the site, and check again."
+_MORE_USERS = "Measure more positions, spread over the site, and check again: 100 or more."
 
 
 @dataclass(frozen=True)
@@ -118,13 +118,14 @@ def judge(evidence: CheckEvidence, notes: Sequence[str] = ()) -> Verdict:
             "mixed", "fair", f"Go ahead with care: {result}, but {doubt}.", reasons, advice
         )
 
+    tolerance = max(EQUAL_WITHIN * default[score].mean, ASPECTS[score].margin)
     if lead.above(0.0):
         code, standing = "better", "which beats every simple method"
-    elif lead.mean + lead.error <= max(EQUAL_WITHIN * default[score].mean, ASPECTS[score].margin):
+    elif max(lead.error - abs(lead.mean), -lead.mean) <= tolerance:
         code, standing = "equal", "which is as good as the best simple method"
     else:
-        headline = f"Too few measurements to tell whether a simple method would do: {result}."
-        return Verdict("too-few", "unknown", headline, reasons, advice)
+        headline = f"Too few measurements to tell whether to go ahead: {result}."
+        return Verdict("too-few", "unknown", headline, reasons, _MORE_USERS)
     if score == "eigenbeam_score" and default[figure].mean < USEFUL_EFFICIENCY:
         headline = f"Go ahead for the site's statistics, but not for a given place: {result}."
         return Verdict(code, "fair", headline, reasons, advice)
