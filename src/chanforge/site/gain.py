@@ -74,10 +74,11 @@ class GainModel:
 
         loss = self.slope * np.log10(distances[rows])
         drawn = (loss + estimates)[:, None] + scatter * rng.standard_normal((len(rows), 16))
-        drawn += rng.choice(fading_db, drawn.shape)
-        return replace(
-            self, scatter=scatter, corrections=_match_quantiles(drawn, loss + truth, rng)
-        )
+        drawn += rng.choice(fading_db - fading_db.mean(), drawn.shape)
+        corrections = _match_quantiles(drawn, loss + truth, rng)
+        # In dB, fading loses more than it gains, and the measured gains have lost that already.
+        corrections[1] -= fading_db.mean()
+        return replace(self, scatter=scatter, corrections=corrections)
 
     def draw_db(
         self,
