@@ -153,7 +153,9 @@ def file_features(suffix: str) -> dict[str, Feature]:
     return {
         f"load-{suffix}": Feature(lambda i: partial(chanforge.load, i[site])),
         f"save-{suffix}": Feature(lambda i: partial(i.load().save, i[out])),
-        f"inspect-{suffix}": Feature(lambda i: partial(chanforge.inspect, i[site]), f"inspect @{site}"),
+        f"inspect-{suffix}": Feature(
+            lambda i: partial(chanforge.inspect, i[site]), f"inspect @{site}"
+        ),
         f"convert-{suffix}": Feature(
             lambda i: partial(convert, i[site], i[out]), f"convert @{site} @{out}"
         ),

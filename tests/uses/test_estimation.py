@@ -18,7 +18,7 @@ from chanforge.uses.lent_paths import Lender
 from chanforge.uses.own_paths import PathFinder
 from chanforge.uses.site_draws import split_level
 from chanforge.uses.site_method import SiteMethod
-from chanforge.uses.wave_posterior import Sighting
+from chanforge.uses.wave_posterior import GridObservation
 
 STEPS = 50
 CPU = torch.device("cpu")
@@ -60,7 +60,9 @@ def test_the_iterations_reach_the_gaussian_posterior_mean(monkeypatch):
     powers = torch.rand(1, grid.cells, generator=random) ** 4 / 10 + 1e-3
     response, observed = torch.randn(2, 18, generator=random, dtype=torch.complex64)
     mask, noise = torch.arange(18) % 5 > 0, torch.tensor([0.2])
-    seen = Sighting(grid, response, observed[None], mask[None], noise, torch.tensor([[1, 1e6]]))
+    seen = GridObservation(
+        grid, response, observed[None], mask[None], noise, torch.tensor([[1, 1e6]])
+    )
     belief = seen.belief(powers, torch.zeros_like(seen.amplitudes))
 
     waves = grid.synthesise(torch.eye(grid.cells, dtype=torch.complex64)).T * response[:, None]

@@ -28,7 +28,7 @@ _MOST_SOURCES = 40
 _MARGIN = 0.3
 _LAYERS = {
     "coverage": ("Coverage (chance of a path)", "cividis"),
-    "gain_db": ("Gain (dB)", style.POWER_COLOURS),
+    "gain_db": ("Gain, summed over antennas (dB)", style.POWER_COLOURS),
     "beam": ("Best beam (index)", style.BEAM_COLOURS),
     "delay_spread_ns": ("Delay spread (ns)", "magma"),
     "delay_spread_taps": ("Delay spread (taps)", "magma"),

@@ -12,7 +12,7 @@ from chanforge.ris.links import BETWEEN, STATION, USER, Correlator
 from chanforge.ris.waves import Waves
 
 
-class Scattering(NamedTuple):
+class LinkPosterior(NamedTuple):
     """One link's posterior, entry by entry, when it is its paths plus a rest of power `level`."""
 
     mean: Tensor
@@ -32,11 +32,11 @@ class Scattering(NamedTuple):
 
 def scattering(
     links: list[Waves], evidence: Evidence, correlator: Correlator, sweeps: int
-) -> tuple[list[Scattering], Float[Tensor, " cases"]]:
+) -> tuple[list[LinkPosterior], Float[Tensor, " cases"]]:
     """Variational Bayes for the links about their paths, and its bound on the log-evidence."""
     paths, precision = [link.matrix() for link in links], evidence.precision[:, None]
     zero = precision.new_zeros(len(evidence), 1, 1)
-    station, between, user = (Scattering(part, zero, zero, zero, zero) for part in paths)
+    station, between, user = (LinkPosterior(part, zero, zero, zero, zero) for part in paths)
     through = precision * station.moments().sum(1, keepdim=True)
     matched = correlator.with_station(station.mean * precision)
     # The smaller links go first, or D would take all that they could explain with fewer numbers.
@@ -61,7 +61,7 @@ def scattering(
     return [station, between, user], bound
 
 
-def _rest(paths: Tensor, matched: Tensor, weights: Tensor, level: Tensor) -> Scattering:
+def _rest(paths: Tensor, matched: Tensor, weights: Tensor, level: Tensor) -> LinkPosterior:
     """A link's posterior, with `level` moved towards its most likely value."""
     residual = matched - weights * paths
     excess, squares = power(residual) - weights, weights.square().expand_as(residual)
@@ -70,4 +70,4 @@ def _rest(paths: Tensor, matched: Tensor, weights: Tensor, level: Tensor) -> Sca
         level = (excess * say).sum((1, 2), keepdim=True).clamp(min=0)
         level = level / ((squares * say).sum((1, 2), keepdim=True) + 1e-12)
     variance = (level / (1 + level * weights)).expand_as(residual)
-    return Scattering(paths + residual * variance, variance, level, weights, residual)
+    return LinkPosterior(paths + residual * variance, variance, level, weights, residual)

@@ -16,7 +16,7 @@ from chanforge.networks.magnitudes import power
 from chanforge.ris.evidence import Evidence, per_case, per_element
 from chanforge.ris.interface import Belief
 from chanforge.ris.links import BETWEEN, STATION, USER, Correlator, cascade
-from chanforge.ris.scattering import Scattering, scattering
+from chanforge.ris.scattering import LinkPosterior, scattering
 from chanforge.ris.search import find_paths
 from chanforge.ris.shapes import Shapes
 from chanforge.ris.waves import Waves, leverage, refined, responses
@@ -86,7 +86,7 @@ def _link_posteriors(
     return means, variances, scores.sigmoid().float()
 
 
-def _rest_scale(rests: list[Scattering], evidence: Evidence) -> Float[Tensor, "cases 1 1"]:
+def _rest_scale(rests: list[LinkPosterior], evidence: Evidence) -> Float[Tensor, "cases 1 1"]:
     """The cascade's power over the product of its links' powers, where it was seen.
 
     With strong rests, the fit may let one link rise where the next one falls. That changes no seen
@@ -100,7 +100,7 @@ def _rest_scale(rests: list[Scattering], evidence: Evidence) -> Float[Tensor, "c
     return (joint / (apart + 1e-20)).clamp(max=1)
 
 
-def _over_all_frequencies(link: Waves, rest: Scattering) -> tuple[Tensor, Tensor]:
+def _over_all_frequencies(link: Waves, rest: LinkPosterior) -> tuple[Tensor, Tensor]:
     """The paths, each averaged over the frequencies along RIS₂ that fit, and the variance of that.
 
     A weak path could lie anywhere, and a regular mask gives even a strong one an alias.

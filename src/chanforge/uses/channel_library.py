@@ -11,7 +11,7 @@ from torch.nn.functional import embedding_bag
 from chanforge.generators.model import Model
 from chanforge.progress import track
 from chanforge.uses.likeness import Viewer, spatial_likeness
-from chanforge.uses.position_posterior import Evidence, gain_evidence
+from chanforge.uses.position_posterior import PlaceEvidence, gain_evidence
 from chanforge.uses.site_draws import (
     channels_at,
     noise_for,
@@ -60,7 +60,7 @@ class ChannelLibrary:
         self._looks = [each.transpose(0, 1).contiguous().transpose(0, 1) for each in looks]
         self.places = positions
 
-    def rehearsal(self) -> tuple[Evidence, Float[np.ndarray, "users 3"]]:
+    def rehearsal(self) -> tuple[PlaceEvidence, Float[np.ndarray, "users 3"]]:
         """The evidence for generated users, spoiled as real ones would be, and their positions."""
         true = possible_positions(self._model, _REHEARSED_USERS, seed=1)
         shapes, levels = channels_at(self._model, true, 6)
@@ -70,11 +70,13 @@ class ChannelLibrary:
         shapes = shapes + added * 10 ** (-_REHEARSED_SNR_DB / 20)
         levels = levels + errors * (_GAIN_ERROR_DB * math.log(10) / 10)
         runs = row_runs(len(true), len(self.places), 2**19)
-        return Evidence.join([self.evidence(shapes[rows], levels[rows]) for rows in runs]), true
+        return PlaceEvidence.join(
+            [self.evidence(shapes[rows], levels[rows]) for rows in runs]
+        ), true
 
     def evidence(
         self, channels: Complex[Tensor, "users entries"], levels: Float[Tensor, " users"]
-    ) -> Evidence:
+    ) -> PlaceEvidence:
         """Of the gain, the profile and the ports' covariance.
 
         A Gaussian residual of unknown power has a likelihood that is a power of 1 - likeness.
@@ -91,4 +93,4 @@ class ChannelLibrary:
             *(-(1.002 - each).log() for each in likenesses),
         ]
         everywhere = torch.arange(len(self.places)).expand(len(levels), -1)
-        return Evidence(everywhere, torch.stack(scores, 1).cpu())
+        return PlaceEvidence(everywhere, torch.stack(scores, 1).cpu())

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from chanforge.networks.magnitudes import power
 from chanforge.uses.beam_grid import BeamGrid, bump
 from chanforge.uses.expectation import Expectation
-from chanforge.uses.wave_posterior import Sighting, WaveBelief
+from chanforge.uses.wave_posterior import GridObservation, WaveBelief
 
 # On a grid past this size, a third stage costs more than it finds.
 _CELLS_FOR_THREE_STAGES = 2**12
@@ -85,24 +85,24 @@ class SiteEstimator(nn.Module):
         expected: Expectation,
     ) -> Inference:
         response = torch.view_as_complex(self.response)
-        sighting = Sighting(self.grid, response, observed, mask, noise, usual_snr)
-        clues = _Clues(sighting, expected, self._tables)
-        belief = sighting.first_belief(clues.first_powers())
-        left, summary = torch.ones_like(sighting.noise), noise.new_zeros(len(noise), _WIDTH)
+        observation = GridObservation(self.grid, response, observed, mask, noise, usual_snr)
+        clues = _Clues(observation, expected, self._tables)
+        belief = observation.first_belief(clues.first_powers())
+        left, summary = torch.ones_like(observation.noise), noise.new_zeros(len(noise), _WIDTH)
         estimates = []
         for stage in self.stages:
             powers, kept, summary = stage(clues, belief, left, summary)
-            belief = sighting.belief(powers, belief.waves * kept)
-            channels, left = sighting.channels(belief)
-            estimates.append(channels * sighting.scale)
+            belief = observation.belief(powers, belief.waves * kept)
+            channels, left = observation.channels(belief)
+            estimates.append(channels * observation.scale)
 
         with torch.no_grad():
-            errors = self._error_parts(sighting, belief, left).log()
+            errors = self._error_parts(observation, belief, left).log()
             grounds = torch.cat([clues.of_users(belief, left), summary, errors / 4], 1)
         nmse, misfit = self.judged(grounds)
         if not self.training:
             distrust = misfit.sigmoid()[:, None]
-            estimates[-1] = sighting.guarded(channels, belief, distrust) * sighting.scale
+            estimates[-1] = observation.guarded(channels, belief, distrust) * observation.scale
         return Inference(estimates, belief.powers, nmse, misfit, grounds)
 
     def judged(self, grounds: Float[Tensor, "users features"]) -> tuple[Tensor, Tensor]:
@@ -117,25 +117,27 @@ class SiteEstimator(nn.Module):
         """`channels` filled in from the entries of `mask`, if their waves have these `powers`."""
         size = (power(channels) * mask).sum(1) / mask.sum(1) + 1e-20
         response, usual = torch.view_as_complex(self.response), size.new_tensor([[100.0, 0.0]])
-        sighting = Sighting(self.grid, response, channels, mask, size / 100, usual)
+        observation = GridObservation(self.grid, response, channels, mask, size / 100, usual)
         powers = nn.functional.normalize(powers.sqrt(), 1)
         return channels.where(
-            mask, sighting.channels(sighting.first_belief(powers))[0] * sighting.scale
+            mask, observation.channels(observation.first_belief(powers))[0] * observation.scale
         )
 
-    def _error_parts(self, sighting: Sighting, belief: WaveBelief, left: Tensor) -> Tensor:
+    def _error_parts(
+        self, observation: GridObservation, belief: WaveBelief, left: Tensor
+    ) -> Tensor:
         """Rough NMSEs from noise, from waves that the mask confuses, and from the unexplained."""
         weights = power(torch.view_as_complex(self.response))[None]
         unmasked = self.grid.spread(belief.powers, self.grid.leakage(weights / weights.sum()))
         shares = belief.powers / belief.powers.sum(1, keepdim=True)
-        shares = shares / (belief.seen + sighting.cell_noise)
-        resolved = (sighting.noise / sighting.count).minimum(sighting.cell_noise)
+        shares = shares / (belief.seen + observation.cell_noise)
+        resolved = (observation.noise / observation.count).minimum(observation.cell_noise)
         noisy = (shares * resolved).sum(1, keepdim=True)
         confused = (shares * (belief.seen - unmasked).clamp(min=0)).sum(1, keepdim=True)
-        hidden = 1 - sighting.mask.mean(1, keepdim=True)
-        excess = (left - sighting.noise).clamp(min=0) * (hidden + sighting.noise / left)
+        hidden = 1 - observation.mask.mean(1, keepdim=True)
+        excess = (left - observation.noise).clamp(min=0) * (hidden + observation.noise / left)
         return (
-            torch.cat([1.5 * noisy, 0.3 * confused, excess / sighting.signal], 1)
+            torch.cat([1.5 * noisy, 0.3 * confused, excess / observation.signal], 1)
             + 1e-3 * noisy
             + 1e-12
         )
@@ -157,36 +159,38 @@ class _Tables:
 class _Clues:
     """The network's inputs. Powers are logarithms against the noise, so no scale is special."""
 
-    def __init__(self, sighting: Sighting, expected: Expectation, tables: _Tables) -> None:
-        self.sighting, self._tables, grid = sighting, tables, sighting.grid
-        self.likely, self.possible, self.site = (sighting.signal * each for each in expected[:3])
+    def __init__(
+        self, observation: GridObservation, expected: Expectation, tables: _Tables
+    ) -> None:
+        self.observation, self._tables, grid = observation, tables, observation.grid
+        self.likely, self.possible, self.site = (observation.signal * each for each in expected[:3])
         self.local = (self.likely + self.possible) / 2
         self.blurred = grid.spread(self.local, tables.blur, True)
-        self.flat = sighting.signal / grid.cells
-        self._observed = power(sighting.amplitudes)
-        self._local_seen = grid.spread(self.local + self.blurred, sighting.leakage)
+        self.flat = observation.signal / grid.cells
+        self._observed = power(observation.amplitudes)
+        self._local_seen = grid.spread(self.local + self.blurred, observation.leakage)
         self._local_lines, self._local_margins = _sums(grid.unflatten(self.local))
 
         self._odds = [(each / self.flat + 0.01).log() for each in (self.local, self.blurred)]
-        noise, total = sighting.cell_noise, self._observed.mean(1, keepdim=True)
-        surprise = expected.level[:, None] - 2 * sighting.scale.log()
+        noise, total = observation.cell_noise, self._observed.mean(1, keepdim=True)
+        surprise = expected.level[:, None] - 2 * observation.scale.log()
         columns = [
             noise.log() / 4 + 1,
-            sighting.signal.log(),
-            2 * sighting.borrowed,
-            ((1 - sighting.noise) / sighting.signal / 2).tanh(),
-            sighting.mask.mean(1, keepdim=True).clamp(min=1e-3).log(),
+            observation.signal.log(),
+            2 * observation.borrowed,
+            ((1 - observation.noise) / observation.signal / 2).tanh(),
+            observation.mask.mean(1, keepdim=True).clamp(min=1e-3).log(),
             # A comb or a run of entries misses whole lags, and scattered ones hardly any.
-            (sighting.leakage - tables.unmasked).flatten(1).clamp(max=0).sum(1, keepdim=True)
+            (observation.leakage - tables.unmasked).flatten(1).clamp(max=0).sum(1, keepdim=True)
             / tables.unmasked.sum()
             * 4,
             expected.placed[:, None].float(),
             (surprise / 3).clamp(-3, 3),
-            ((surprise - sighting.signal.log()) / 2).tanh(),
+            ((surprise - observation.signal.log()) / 2).tanh(),
             self._level(self._observed.amax(1, keepdim=True)),
         ]
         for prior in (self.likely, self.possible, self.site):
-            matched = (self._observed * prior).sum(1, keepdim=True) / sighting.signal
+            matched = (self._observed * prior).sum(1, keepdim=True) / observation.signal
             columns.append(((matched + 0.01 * noise) / (total + 0.01 * noise)).log() / 2)
         self._constant = torch.cat(columns, 1)
 
@@ -194,10 +198,10 @@ class _Clues:
         return 0.5 * self.local + 0.3 * self.blurred + 0.15 * self.site + 0.05 * self.flat
 
     def of_users(self, belief: WaveBelief, left: Tensor) -> Tensor:
-        found, noise = power(belief.waves), self.sighting.cell_noise
+        found, noise = power(belief.waves), self.observation.cell_noise
         total = found.sum(1, keepdim=True) + 0.01 * noise
         columns = [
-            (left / (noise * self.sighting.count) + 0.01).log(),
+            (left / (noise * self.observation.count) + 0.01).log(),
             self._level(total),
             self._level(power(belief.unexplained).amax(1, keepdim=True)),
         ]
@@ -206,7 +210,7 @@ class _Clues:
 
     def surroundings(self, found: Tensor) -> tuple[Tensor, Tensor, list[Tensor]]:
         """The power that was found, blurred; as a product over the axes; and its sums."""
-        grid = self.sighting.grid
+        grid = self.observation.grid
         lines, margins = _sums(grid.unflatten(found))
         smooth = margins @ self._tables.smoothing
         product, total = (
@@ -226,8 +230,8 @@ class _Clues:
         sums: list[Tensor],
     ) -> tuple[Tensor, Tensor]:
         """The cells that matter most, and their features."""
-        grid, unexplained = self.sighting.grid, power(belief.unexplained)
-        urgency = drafted + unexplained * (self.sighting.count / grid.cells / 4)
+        grid, unexplained = self.observation.grid, power(belief.unexplained)
+        urgency = drafted + unexplained * (self.observation.count / grid.cells / 4)
         cells = urgency.topk(min(_MOST_CELLS, -(-grid.cells // _CELL_SHARE)), sorted=False).indices
         own = [found, self.local, self._observed, unexplained, self._local_seen, self.site]
         own += [self.likely, self.possible, self.blurred, blurred, belief.powers, belief.seen]
@@ -248,7 +252,7 @@ class _Clues:
         return cells, levels
 
     def _level(self, powers: Tensor) -> Tensor:
-        return (powers / self.sighting.cell_noise).add_(0.003).log_().mul_(1 / 3)
+        return (powers / self.observation.cell_noise).add_(0.003).log_().mul_(1 / 3)
 
 
 class _Stage(nn.Module):
@@ -271,7 +275,7 @@ class _Stage(nn.Module):
     ) -> tuple[Tensor, Tensor, Tensor]:
         """New powers, the share of each wave's amplitude to start from, and a summary of them."""
         with torch.no_grad():
-            noise = clues.sighting.cell_noise
+            noise = clues.observation.cell_noise
             found = power(belief.waves) * belief.seen / belief.powers
             doubt = belief.powers * noise / (belief.seen + noise)
             user_features = clues.of_users(belief, left)

@@ -27,7 +27,7 @@ _MOST_REHEARSED = 400
 TRAITS = 5
 
 
-class Waves(NamedTuple):
+class PlaneWaves(NamedTuple):
     """Plane waves.
 
     Attributes:
@@ -152,12 +152,14 @@ class Lender:
         """The nearest measurement's own paths, under new phases."""
         return self.nearest_only().unredrawn().channels(positions, 0)
 
-    def waves(self, positions: Float[np.ndarray, "users 3"], key: int, skipped: int = 0) -> Waves:
+    def waves(
+        self, positions: Float[np.ndarray, "users 3"], key: int, skipped: int = 0
+    ) -> PlaneWaves:
         """One draw at each position, without any diffuse part."""
         noise = noise_for(8, key, skipped)
         return self._as_waves(self.paths.paths(positions, noise, skipped, portable=True))
 
-    def _as_waves(self, paths: Paths) -> Waves:
+    def _as_waves(self, paths: Paths) -> PlaneWaves:
         rig, lattice = self.paths.rig, self.lattice
         way = -1 if rig.uplink else 1
         user, station = (lattice.rx, lattice.tx)[::way]
@@ -170,7 +172,7 @@ class Lender:
         if len(lattice.tones) > 1:
             cycles.append(-np.ptp(rig.tones_hz) / lattice.tones.max() * paths.delays_s[..., None])
         shares = power(taps).mean((2, 3)) / taps.shape[1]
-        return Waves(shares, torch.cat(cycles, 2), level + math.log(taps.shape[1]))
+        return PlaneWaves(shares, torch.cat(cycles, 2), level + math.log(taps.shape[1]))
 
 
 def _corner(antennas: Antennas, ports: np.ndarray) -> Antennas:

@@ -11,7 +11,7 @@ from chanforge.networks.magnitudes import power
 from chanforge.uses.lent_paths import Lender
 from chanforge.uses.own_paths import PathFinder
 from chanforge.uses.path_match import Own, PathMatch
-from chanforge.uses.position_posterior import Evidence, gain_evidence
+from chanforge.uses.position_posterior import PlaceEvidence, gain_evidence
 from chanforge.uses.site_draws import hardware_phases, possible_positions, row_runs
 
 _PLACES = 2**15
@@ -43,17 +43,17 @@ class PathLibrary:
         at_home = lender.loans(self._true[:, None], _DONORS).allowed(self._hidden)[0]
         self._match.fit(lambda: self._match.untimed(self._measured, at_home))
 
-    def rehearsal(self) -> tuple[Evidence, Float[np.ndarray, "users 3"]]:
+    def rehearsal(self) -> tuple[PlaceEvidence, Float[np.ndarray, "users 3"]]:
         """The evidence for users whose positions are known, and those."""
         return self._evidence(self._measured, self._levels, self._hidden), self._true
 
     def evidence(
         self, channels: Complex[Tensor, "users entries"], levels: Float[Tensor, " users"]
-    ) -> Evidence:
+    ) -> PlaceEvidence:
         """Of the gain and of the paths."""
         return self._evidence(self._own(channels), levels, torch.full((len(levels),), -1))
 
-    def _evidence(self, own: Own, levels: Tensor, hidden: Int[Tensor, " users"]) -> Evidence:
+    def _evidence(self, own: Own, levels: Tensor, hidden: Int[Tensor, " users"]) -> PlaceEvidence:
         parts = []
         for rows in row_runs(len(hidden), 1, 1):
             first = self._match.untimed(
@@ -65,8 +65,8 @@ class PathLibrary:
                 gain_evidence(levels[rows].cpu(), expected),
                 self._match.untimed(own.at(rows), lent),
             ]
-            parts.append(Evidence(places, torch.stack(kinds, 1)))
-        return Evidence.join(parts)
+            parts.append(PlaceEvidence(places, torch.stack(kinds, 1)))
+        return PlaceEvidence.join(parts)
 
     def _own(self, channels: Tensor) -> Own:
         amplitudes, frequencies = self._finder.find(channels * self._undo_hardware, _PATHS)

@@ -14,7 +14,7 @@ _SHORTLIST = 768
 _MEDIAN_STEPS = 15
 
 
-class Evidence(NamedTuple):
+class PlaceEvidence(NamedTuple):
     """For the places where each user may be, log-likelihoods up to a factor for each kind.
 
     The first kind is that of the gain.
@@ -24,15 +24,17 @@ class Evidence(NamedTuple):
     scores: Float[Tensor, "users kinds listed"]
 
     @classmethod
-    def join(cls, parts: list["Evidence"]) -> "Evidence":
+    def join(cls, parts: list["PlaceEvidence"]) -> "PlaceEvidence":
         return cls(*map(torch.cat, zip(*parts, strict=True)))
 
-    def without_gain(self) -> "Evidence":
-        return Evidence(self.places, self.scores[:, 1:])
+    def without_gain(self) -> "PlaceEvidence":
+        return PlaceEvidence(self.places, self.scores[:, 1:])
 
-    def best(self, weights: Float[Tensor, " kinds"]) -> "Evidence":
+    def best(self, weights: Float[Tensor, " kinds"]) -> "PlaceEvidence":
         kept = (weights @ self.scores).topk(min(_SHORTLIST, self.places.shape[1])).indices
-        return Evidence(self.places.gather(1, kept), self.scores.take_along_dim(kept[:, None], 2))
+        return PlaceEvidence(
+            self.places.gather(1, kept), self.scores.take_along_dim(kept[:, None], 2)
+        )
 
 
 def gain_evidence(
@@ -59,7 +61,7 @@ class PositionPosterior:
     def fit(
         cls,
         places: Float[np.ndarray, "places 3"],
-        evidence: Evidence,
+        evidence: PlaceEvidence,
         true: Float[np.ndarray, "users 3"],
     ) -> "PositionPosterior":
         """The weights and the blur under which the `true` positions are likeliest."""
@@ -77,7 +79,7 @@ class PositionPosterior:
         share = CONFIDENCE + np.sqrt(CONFIDENCE * (1 - CONFIDENCE) / len(true))
         return cls(places, weights, blur_m, max(1.0, float(np.quantile(ratios, min(share, 1)))))
 
-    def locate(self, evidence: Evidence) -> Float[np.ndarray, "users 4"]:
+    def locate(self, evidence: PlaceEvidence) -> Float[np.ndarray, "users 4"]:
         """The geometric median of each posterior, by Weiszfeld's steps, and the radius."""
         listed, scores = evidence.best(self.weights)
         chances, points = (self.weights @ scores).softmax(1).numpy(), self.places[listed.numpy()]

@@ -50,7 +50,7 @@ def signal_power(
     return torch.lerp(1 - noise, usual, borrowed).maximum(doubt).clamp(1e-4, 1), borrowed
 
 
-class Sighting:
+class GridObservation:
     """Observations on the grid, each scaled to unit power.
 
     Args:
@@ -123,7 +123,7 @@ class Sighting:
     ) -> tuple[Complex[Tensor, "users entries"], Float[Tensor, "users 1"]]:
         """The estimate, and the power of what the waves leave of each observed entry.
 
-        Waves that use a share of the observation's degrees of freedom should leave only the rest
+        PlaneWaves that use a share of the data's degrees of freedom should leave only the rest
         of the noise. Any more is channel, and as much of it is put back as minimises Stein's
         estimate of the risk. So paths that the prior rules out are not lost.
         """
