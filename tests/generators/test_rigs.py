@@ -203,3 +203,16 @@ def test_a_method_without_paths_draws_only_for_its_own_rig():
             model.sample(3, **request)
     with pytest.raises(InputError, match="needs a model of the site's paths"):
         model.paths(3)
+
+
+@pytest.mark.parametrize(
+    ("hardware", "cause"),
+    [
+        ({"bs_ports": np.linspace([4e5, 5e6, 20], [4e5, 5e6 + 2, 20], 5)}, "site's frame"),
+        ({"bs_ports": np.linspace([0, 0, 0], [0, 172, 0], 5)}, "43 wavelengths apart"),
+        ({"tx": 8, "spacing": 0.043}, "0.043 wavelengths apart"),
+    ],
+)
+def test_ports_in_another_frame_or_unit_are_refused(hardware, cause, known_site):
+    with pytest.raises(InputError, match=cause):
+        known_site().rig(**hardware)

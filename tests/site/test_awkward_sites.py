@@ -226,3 +226,16 @@ def test_channels_that_say_nothing_of_position_keep_their_gain(kind, quick_fit):
     users = replace(users, channels=channels)
     generated = quick_fit(users).sample(100)
     assert np.median(generated.power) == pytest.approx(np.median(users.power), rel=0.3)
+
+
+def test_a_table_that_fits_either_end_shows_an_uplink(quick_fit):
+    users = square(places(60), rx=8, tx=(2, 4))
+    table = np.column_stack([np.zeros(8), np.arange(8) % 4, np.arange(8) // 4]) / 2
+    assert quick_fit(ChannelSet(users.channels.mT, users.positions), bs_ports=table).rig().uplink
+
+
+def test_a_regular_panel_is_found_exactly_regular(quick_fit):
+    users = replace(square(places(60), rx=1, tx=(4, 4)), tx_shape=(4, 4), carrier_hz=3e9)
+    rig = quick_fit(users).rig()
+    steps = np.diff(rig.station.positions_m.reshape(4, 4, 3), axis=1) / rig.wavelength_m
+    np.testing.assert_allclose(steps, np.broadcast_to([0, 0.5, 0], steps.shape), atol=1e-6)

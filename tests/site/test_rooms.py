@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy.spatial.transform import Rotation
 from scipy.special import j0
 
 import chanforge
@@ -83,3 +84,23 @@ def test_rich_scattering_fades_along_a_route_as_jakes_found(quick_fit):
     moving = model.sample(300, speed=1, snapshots=10, interval=tenth).channels.reshape(300, 10, -1)
     correlation = (moving * moving[:, :1].conj()).mean((0, 2))
     assert correlation / correlation[0] == pytest.approx(j0(np.pi * np.arange(10) / 5), abs=0.1)
+
+
+@pytest.mark.parametrize("turn_deg", [0, 180])
+def test_panels_in_a_frame_of_their_own_are_placed(turn_deg, quick_fit, similarity):
+    own = Rotation.from_euler("z", turn_deg, degrees=True).apply(PANELS - PANELS.mean(0))
+    model, real = quick_fit(room(PANELS, 60, 0, True), bs_ports=own), room(PANELS, 200, 1, False)
+    assert similarity(model.sample(at=real, mean=True), real) > 0.7
+
+
+def test_some_of_the_measured_ports_keep_their_places(panels_model):
+    whole, some = (panels_model.rig(portable=True, bs_ports=p) for p in (PANELS, PANELS[6:]))
+    np.testing.assert_allclose(some.station.positions_m, whole.station.positions_m[6:])
+
+
+def test_what_one_direction_of_arrival_would_get_wrong_is_refused(panels_model):
+    with pytest.raises(chanforge.InputError, match="several antennas at the user"):
+        panels_model.sample(5, rx=2)
+    pytest.importorskip("sionna")
+    with pytest.raises(chanforge.InputError, match="one Doppler shift"):
+        panels_model.to_sionna(speed=1)

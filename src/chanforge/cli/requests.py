@@ -87,6 +87,10 @@ class RigOptions(Group):
         float | None, option("The same paths, with gains scaled as in free space.", "HZ", _RIG)
     ] = None
 
+    portable: Annotated[
+        bool, switch("--portable", "Treat even the measuring rig as another.", _RIG)
+    ] = False
+
     def inputs(self) -> list[Path | None]:
         return [self.bs_ports, self.ue_ports, *pattern_files(self.bs_pattern, self.ue_pattern)]
 

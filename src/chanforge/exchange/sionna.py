@@ -17,6 +17,7 @@ from chanforge.generators.crowds import Crowd
 from chanforge.generators.deployment import Deployment
 from chanforge.generators.draws import Draws
 from chanforge.generators.model import Model
+from chanforge.generators.rigs import SURROUNDED
 from chanforge.radio.paths import Paths
 
 
@@ -51,6 +52,11 @@ def to_sionna(
         request |= {"snapshots": 1, "interval": request.get("interval") or 1.0}
     stream: Any = model.stream(**request | {"portable": True})
     support = stream.deployment.path_generator("Sionna's channel").support
+    if support.surrounding and stream.deployment.layout.route is not None:
+        raise InputError(
+            f"{SURROUNDED} Sionna's time steps would give all ports one Doppler shift. Draw the "
+            "moving users with `sample` instead, which follows each port's own path."
+        )
     check_delays(support, "Sionna's channel is the same across any band")
     blocks = _rounds(stream.deployment, stream.crowd, checked_seed(seed))
     retimed = (replace(b, paths=_retimed(b.paths, support.delays, synchronised)) for b in blocks)

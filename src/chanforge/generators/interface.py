@@ -110,6 +110,8 @@ class Support:
         station_polarisations, user_polarisations: how many that array had.
         orientation: whether the base station's axes were found, not assumed.
         directions: whether paths have directions at all, or the site was learned port by port.
+        surrounding: whether the base station's ports stand so far apart that a path reaches the
+            user from a different direction for each, and not only along its `arrivals`.
     """
 
     carrier: bool
@@ -121,6 +123,7 @@ class Support:
     user_polarisations: int
     orientation: bool
     directions: bool
+    surrounding: bool = False
 
 
 class PathGenerator(Generator):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from jaxtyping import Float
+from scipy.spatial import KDTree
 
 from chanforge.dataset.channel_set import ChannelSet
 from chanforge.errors import InputError
@@ -17,6 +18,14 @@ from chanforge.radio.ports import PortTable
 from chanforge.radio.rig import Antennas, Rig
 
 NEEDS_CARRIER = "needs the carrier, which the measurements didn't state. Fit with --carrier-hz."
+SURROUNDED = (
+    "The base station's ports stand so far apart that each reaches a user from its own direction, "
+    "and the model's paths have one direction of arrival."
+)
+# In wavelengths. A closer or wider step is far likelier to be in another unit.
+_CLOSEST_STEP, _WIDEST_STEP = 0.1, 10.0
+# A mounting this close to the one that was found, in radians, is that one.
+_SAME_TURN = 0.01
 # In wavelengths: ports that are closer than this are in one place.
 _SAME_PLACE = 0.01
 
@@ -60,7 +69,13 @@ class Rigging:
         if not self._support.directions:
             raise InputError(
                 "The model learned this site port by port, and found no directions that another "
-                "rig could use. Fit with the table of the base station's ports (--bs-ports)."
+                "rig could use. The fit's findings say what may help, such as a table of the base "
+                "station's ports (--bs-ports) in the users' frame."
+            )
+        if self._support.surrounding and self._sees_more(self._ends[1], arrays[1]):
+            raise InputError(
+                f"{SURROUNDED} It can't draw for several antennas at the user. Ask for a route "
+                "through their places instead (--routes)."
             )
         offsets = self._offsets(change) if change.changes_band else measured.offsets_hz
         if offsets is not None and self._support.carrier and np.abs(offsets).max() >= carrier:
@@ -76,6 +91,10 @@ class Rigging:
             if change.ports.unit == "metres" and not self._support.carrier:
                 raise InputError(f"A table of ports in metres {NEEDS_CARRIER}")
             new = Antennas.of(change.ports, carrier_hz)
+            if (rows := _rows_among(change.ports, end.table)) is not None:
+                new = replace(new, positions_m=own.positions_m[rows])
+            else:
+                self._check_frame(end, change.ports)
             slants = self._slants(end, change.ports)
             new = replace(new, slants_deg=slants, axes=own.axes, pattern=own.pattern)
             array = own if _same_ports(new, own, self._measured.wavelength_m) else new
@@ -84,11 +103,37 @@ class Rigging:
             array = replace(own, positions_m=scale * own.positions_m)
         if change.turns:
             axes = self._turned(own.axes, change.bearing_deg, change.tilt_deg)
-            array = array if np.allclose(axes, own.axes, atol=1e-4) else replace(array, axes=axes)
+            array = (
+                array if np.allclose(axes, own.axes, atol=_SAME_TURN) else replace(array, axes=axes)
+            )
         gains = [0 if p is None else p.gains_db for p in (change.pattern, own.pattern)]
         if not change.keeps_pattern and not np.allclose(gains[0], gains[1], atol=0.01):
             array = replace(array, pattern=change.pattern)
         return array
+
+    def _check_frame(self, end: _End, ports: PortTable) -> None:
+        """`fit` finds a table's frame and unit from the data, but a new array has no data."""
+        places = np.unique(ports.coordinates, axis=0)
+        if len(places) < 2:
+            return
+        if np.linalg.norm(places.mean(0)) > 10 * np.linalg.norm(np.ptp(places, axis=0)):
+            raise InputError(
+                f"The {end.name}'s new ports lie far from the origin, as in the site's frame. Give "
+                "them in the array's own: x ahead, y left and z up, about its centre."
+            )
+        step = float(np.median(KDTree(places).query(places, [2])[0]))
+        if ports.unit != "metres" and (
+            step < _CLOSEST_STEP or (step > _WIDEST_STEP and not ports.unit)
+        ):
+            raise InputError(
+                f"The {end.name}'s new ports would be {step:.3g} wavelengths apart. Give a spacing "
+                "in wavelengths, or a table whose columns name their unit, as in `y (mm)`."
+            )
+        if (np.ptp(places, axis=0) > 0).tolist() == [True, True, False]:
+            self._say(
+                f"The {end.name}'s new ports lie in a level plane, as x is ahead and y to the "
+                "left. An upright panel has the columns y and z."
+            )
 
     def _slants(self, end: _End, ports: PortTable) -> Float[np.ndarray, " ports"]:
         """As given; else the measured ones, where the table has as many polarisations."""
@@ -154,6 +199,8 @@ class Rigging:
                 "space. Walls, edges and blockage differ in truth. Arrays keep their size in "
                 "wavelengths, unless a table gives metres."
             )
+        if measured.station.responses is not None and measured.station.responses.imag.any():
+            self._say("This is another rig, so its channels have none of the measured cables.")
         if np.ptp(rig.tones_hz) > 1.25 * np.ptp(measured.tones_hz):
             self._say(
                 "The band is wider than the measured one, which couldn't tell apart paths that "
@@ -211,6 +258,14 @@ def _same_ports(first: Antennas, second: Antennas, wavelength_m: float) -> bool:
         and np.allclose(first.slants_deg, second.slants_deg)
         and np.allclose(facings[0], facings[1], atol=1e-3)
     )
+
+
+def _rows_among(some: PortTable, table: PortTable | None) -> np.ndarray | None:
+    """Where each of `some` stands in the measured `table`, if all are places of its ports."""
+    if table is None or len({some.unit, table.unit} - {None}) > 1:
+        return None
+    misses, rows = KDTree(table.coordinates).query(some.coordinates)
+    return rows if misses.max() <= 1e-4 * np.ptp(table.coordinates, axis=0).max() else None
 
 
 def _is_in_metres(end: _End) -> bool:

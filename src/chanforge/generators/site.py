@@ -12,6 +12,7 @@ from chanforge.dataset.channel_set import ChannelSet
 from chanforge.generators import stored
 from chanforge.generators.interface import PathGenerator, Support
 from chanforge.generators.pace import Pace
+from chanforge.measurement.evidence import Account
 from chanforge.measurement.geometry import Sighting
 from chanforge.measurement.hardware import Hardware
 from chanforge.measurement.survey import sight
@@ -210,7 +211,13 @@ class SiteGenerator(PathGenerator):
 
 def _sighted(reached: ChannelSet, rng: np.random.Generator) -> tuple[Hardware, Sighting | None]:
     """Unless the set says, the base station is the end whose beams follow the users."""
-    hardware = Hardware.of(reached, reached.is_uplink(), rng)
+    uplink, (_, rx, tx, *_) = reached.is_uplink(), reached.channels.shape
+    if rx == tx and reached.bs_ports and not reached.bs_side:
+        # The table has the size of either end, and the channels fit it at one.
+        down, up = (Hardware.as_described(reached, end, rng) for end in (False, True))
+        accounts = [Account(each.link, each.channels[down.sample]) for each in (up, down)]
+        uplink = accounts[0].beats(accounts[1])
+    hardware = Hardware.of(reached, uplink, rng)
     if not hardware.link.station.is_compact:
         return hardware, None
     sighting = sight(hardware, rng)
@@ -221,6 +228,10 @@ def _sighted(reached: ChannelSet, rng: np.random.Generator) -> tuple[Hardware, S
         other = Hardware.of(reached, not hardware.uplink, rng)
         if (seen := sight(other, rng)).geometry.at_station.found:
             return other, seen
+    if rx == tx > 1 and not (reached.bs_side or hardware.uplink):
+        guess = "Both ends have as many ports, and the base station is taken to transmit."
+        findings = (*hardware.findings, f"{guess} If it receives, give --bs-side rx.")
+        hardware = replace(hardware, findings=findings)
     return hardware, sighting
 
 
@@ -229,6 +240,15 @@ def _peaks(users: ChannelSet, uplink: bool) -> Int[np.ndarray, " users"]:
     beams = to_beamspace(users.channels, users.rx_shape, users.tx_shape)
     beams /= np.abs(beams).max(tuple(range(1, beams.ndim)), keepdims=True)
     return (np.abs(beams) ** 2).reshape(*beams.shape[:3], -1).sum(3).max(1 + uplink).argmax(1)
+
+
+def _is_spread(model: PathModel | FieldModel) -> bool:
+    """Whether the usual user sees the ports over more than about 20° of direction."""
+    if isinstance(model, PathModel) or model.images is None:
+        return False
+    ports = model.images.ports
+    distance = np.median(np.linalg.norm(model.neighbours.positions - ports.mean(0), axis=1))
+    return bool(np.sqrt(ports.var(0).sum()) > distance / 10)
 
 
 def _support(hardware: Hardware, model: PathModel | FieldModel) -> Support:
@@ -246,4 +266,5 @@ def _support(hardware: Hardware, model: PathModel | FieldModel) -> Support:
         if isinstance(model, PathModel)
         else directions,
         directions=directions,
+        surrounding=_is_spread(model),
     )

@@ -63,7 +63,7 @@ _PARTS: dict[str, tuple[type, str]] = {
     "support": (
         Support,
         "carrier band delays station_axes user_axes station_polarisations user_polarisations "
-        "orientation directions",
+        "orientation directions surrounding",
     ),
     "timing": (Timing, "per_metre start flight steady"),
 }

@@ -8,7 +8,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from chanforge.measurement.aperture import Link, wrap
+from chanforge.measurement.aperture import Aperture, Link, wrap
 from chanforge.measurement.mounting import Mounting
 from chanforge.measurement.pursuit import Components
 from chanforge.measurement.sightline import NEAR_SCATTER, Sightline, Strongest, find_sightline
@@ -17,6 +17,8 @@ from chanforge.measurement.sightline import NEAR_SCATTER, Sightline, Strongest, 
 _FAR_AWAY = np.array([-1e6, 0.0, 0.0])
 # Log-likelihood by which a station that is found must beat the one that was given.
 _DOUBT_OF_GIVEN = 25.0
+# A share of a beam width that costs under 0.02 dB.
+_UNNOTICED = 0.03
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,8 +98,8 @@ class Sighting:
         back = find_sightline(positions[direct], on_user[direct], station, False, rng)
         geometry = Geometry(
             station if back is None else back.station,
-            Mounting.assumed(link.station.axes) if line is None else _mounting(line, 1),
-            Mounting.assumed(link.user.axes) if back is None else _mounting(back, -1),
+            _mounting(line, 1, link.station, spacings),
+            _mounting(back, -1, link.user, 0.5),
         )
         if line is None:
             return cls(geometry, np.zeros(link.station.axes), 0.0)
@@ -147,8 +149,20 @@ def spoken(
     return f"({x:.{digits}f}, {y:.{digits}f}, {z:.1f})"
 
 
-def _mounting(line: Sightline, sign: int) -> Mounting:
-    return Mounting(sign * line.mapping[:, :3], True)
+def _mounting(
+    line: Sightline | None, sign: int, array: Aperture, spacings: np.ndarray | float
+) -> Mounting:
+    """With square axes of the expected steps, or steps in that ratio, if no beam would tell."""
+    if line is None:
+        return Mounting.assumed(array.axes)
+    steps, expected = sign * line.mapping[:, :3], np.reshape(spacings, (-1, 1))
+    left, scales, right = np.linalg.svd(steps / expected, full_matrices=False)
+    for scale in (1, scales.mean()):
+        regular = scale * expected * (left @ right)
+        misses = np.linalg.norm(regular - steps, axis=1) / array.beam_widths[: array.axes]
+        if misses.max() < _UNNOTICED:
+            return Mounting(regular, True)
+    return Mounting(steps, True)
 
 
 def _is_another_station(

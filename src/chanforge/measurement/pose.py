@@ -17,9 +17,9 @@ from chanforge.radio.arrays import phasors
 from chanforge.radio.ports import PortTable
 
 _USERS, _PAIRS = 64, 32
-_GUESSES = 3000
+_GUESSES = 5000
 # The ranks of the neighbours that each port is paired with, and the poses kept, stage by stage.
-_STAGES = (((1,), 16), ((1, 6), 4), ((1, 6, 24), 1))
+_STAGES = (((1,), 32), ((1, 6), 8), ((1, 6, 24), 16), ((1, 6, 24), 1))
 _STEPS = 50
 
 
@@ -42,11 +42,14 @@ def posed_ports(
     # The centre in units of `extent`, then turns about z, y and x, and the log of the spacing.
     poses = torch.zeros(_GUESSES, 7)
     reach, bearing, rise, turn, spacing = torch.from_numpy(rng.random((5, _GUESSES), np.float32))
-    ground = 0.3 * 30**reach * torch.exp(2j * math.pi * bearing)
+    ground = 0.05 * 180**reach * torch.exp(2j * math.pi * bearing)
     poses[:, :4] = torch.stack(
         [ground.real, ground.imag, ground.abs() * rise**2, 2 * math.pi * turn], 1
     )
     poses[:, 6] = math.log(0.4) + spacing * math.log(2)
+    # Half of the guesses take a table at its word, if it names its unit.
+    if table.unit is not None:
+        poses[::2, 6] = math.log(step / (hardware.wavelength_m if table.unit == "metres" else 1))
 
     tones = np.flatnonzero(hardware.link.band.sizes)
     tones = tones[
@@ -66,6 +69,11 @@ def posed_ports(
             first, second = torch.cdist(users.expand(len(poses), -1, -1), places).chunk(2, 2)
             return (products * phasors(first - second)).sum(1).abs().sum(1)
 
+        if kept > len(poses):
+            # Far pairs give a peak every wavelength, and the best so far may be on the wrong one.
+            hops = torch.from_numpy(rng.standard_normal((_GUESSES // 2, 7), np.float32))
+            hops *= torch.tensor([0.5] * 3 + [0.3] * 4) / extent
+            poses = torch.cat([poses, poses[rng.integers(len(poses), size=len(hops))] + hops])
         poses = poses[
             torch.cat([fit(some) for some in poses.split(256)]).argsort(descending=True)[:kept]
         ]

@@ -32,19 +32,15 @@ _SCATTERING = (
 
 @dataclass(frozen=True, eq=False)
 class Explanation:
-    """A model, which of the users it takes to have a path, and what to tell about it."""
+    """A model, which of the users it takes to have a path, and what to tell about it.
+
+    It is `doubted` if it has parts that a search would find in any data.
+    """
 
     model: PathModel | FieldModel
     heard: Bool[np.ndarray, " users"]
     findings: list[str]
-
-    @property
-    def doubted(self) -> bool:
-        """Whether it has parts that no geometry bears out, and that a search finds in any data."""
-        if isinstance(self.model, FieldModel):
-            return False
-        found = self.model.drafts.optics.geometry.at_station.found
-        return not found or self.model.scattering is not None
+    doubted: bool = False
 
 
 def explain(
@@ -53,6 +49,7 @@ def explain(
     """The explanation that best predicts each measurement from the others."""
     options, everyone = [], np.ones(len(hardware.powers), bool)
     heard, noise = everyone, np.zeros(len(everyone))
+    is_sighted = sighting is not None and sighting.geometry.at_station.found
     if sighting is not None:
         survey = Survey.of(hardware, sighting, snr_db)
         if survey.heard.sum() >= FEWEST_USERS:
@@ -60,10 +57,10 @@ def explain(
             gains_db = 10 * np.log10(hardware.powers * (1 - noise))[heard]
             carrier_known = hardware.measured.carrier_hz is not None
             model = PathModel.fit(survey, hardware.positions[heard], gains_db, carrier_known, rng)
-            options.append(Explanation(model, heard, survey.findings))
+            options.append(Explanation(model, heard, survey.findings, not is_sighted))
             if not noise.any() and (scattering := Scattering.fit(survey)).matters:
                 scattered = replace(model, scattering=scattering)
-                options.append(Explanation(scattered, heard, [*survey.findings, _SCATTERING]))
+                options.append(Explanation(scattered, heard, [*survey.findings, _SCATTERING], True))
         elif snr_db is not None:
             raise InputError(
                 f"{hardware.measured.source}: only {survey.heard.sum()} users have a path above "
@@ -77,7 +74,9 @@ def explain(
         findings = _port_by_port_findings(hardware)
         options += [Explanation(field, heard, findings) for field in fields.port_by_port()]
     if direct is not None:
-        options.append(Explanation(fields.with_images(direct[0]), heard, []))
+        # From afar, an array's place is open along the line of sight, and the paths say more.
+        doubted = is_sighted and direct[1] != AS_GIVEN
+        options.append(Explanation(fields.with_images(direct[0]), heard, [], doubted))
 
     count = int(np.clip(_JUDGED_ENTRIES // hardware.channels[0].numel(), 64, _JUDGES))
     judges = np.resize(rng.permutation(fields.rows), count)
@@ -143,6 +142,14 @@ def _port_by_port_findings(hardware: Hardware) -> list[str]:
     )
     missing += ["the carrier (--carrier-hz)"] * (measured.carrier_hz is None)
     advice = f" It may help to give {' and '.join(missing)}." if missing else ""
+    if measured.bs_ports is not None and not missing:
+        advice = (
+            " Waves are followed in phase to the ports of a table only for users with one antenna:"
+            " fitting one antenna at a time may do better."
+            if hardware.link.user.ports > 1
+            else " No direct wave fits the table of ports. If it has a frame of its own, give it in"
+            " the users' frame, in metres."
+        )
     return [
         "No beam structure predicts held-out users as well as their neighbours and the channels' "
         f"covariance do, so the site is learned port by port.{advice}"

@@ -140,13 +140,7 @@ class FieldModel:
     ) -> Paths:
         paths = self._images_at(positions, self.rig.wavelength_m)
         # The amplitudes are as measured, so each port must see each wave in full.
-        slants = torch.from_numpy(np.radians(self.rig.station.slants_deg)).float()
-        coupled = paths.gains[..., :1, :] @ torch.stack([slants.cos(), slants.sin()]).to(
-            paths.gains
-        )
-        port_gains = (
-            amplitudes / (coupled[..., 0, :].abs() + 1e-20) if amplitudes.shape[1] else None
-        )
+        port_gains = amplitudes / (self._couplings + 1e-20) if amplitudes.shape[1] else None
         if self.images is not None:
             fresh *= self.images.flights(positions, self.rig.tones_hz)
         return replace(paths, port_gains=port_gains, diffuse=rest.addcmul_(fresh, scales))
@@ -181,7 +175,8 @@ class FieldModel:
         """Each wave at its mean strength, and the rest as plane waves from all round."""
         count, ports, tones = len(positions), *rest.shape[2:]
         images = self._images_at(positions, wavelength_m)
-        sizes = power(amplitudes).mean(2).sqrt() * amplitudes.sum(2).sgn()
+        coupled = self._couplings.square().mean()
+        sizes = (power(amplitudes).mean(2) / coupled).sqrt() * amplitudes.sum(2).sgn()
         angles = (
             2 * math.pi * noise.uniform(count, 2, _WAVES),
             _ELEVATION_SPREAD * noise.normal(count, 2, _WAVES),
@@ -191,7 +186,7 @@ class FieldModel:
         gains = self._plane_waves(positions, arrivals, wavelength_m) * torch.from_numpy(
             noise.complex_normal(count, _WAVES)
         )
-        gains *= (share / (ports * tones * _WAVES)).sqrt()[:, None]
+        gains *= (share / (coupled * ports * tones * _WAVES)).sqrt()[:, None]
         delays = np.interp(
             noise.uniform(count, _WAVES), np.linspace(0, 1, len(self.delays_s)), self.delays_s
         )
@@ -222,6 +217,12 @@ class FieldModel:
         self, positions: np.ndarray, arrivals: np.ndarray, wavelength_m: float
     ) -> np.ndarray:
         return np.einsum("uwx,ux->uw", arrivals, positions - self.neighbours.area[0]) / wavelength_m
+
+    @property
+    def _couplings(self) -> Float[Tensor, " ports"]:
+        """How much of a wave of `_polarisation` each of the base station's ports sees."""
+        slants = self.rig.station.slants_deg
+        return torch.from_numpy(np.cos(np.radians(slants - np.unique(slants).mean()))).float()
 
     @property
     def _polarisation(self) -> Complex[Tensor, "2 2"]:

@@ -123,7 +123,7 @@ class GridObservation:
     ) -> tuple[Complex[Tensor, "users entries"], Float[Tensor, "users 1"]]:
         """The estimate, and the power of what the waves leave of each observed entry.
 
-        PlaneWaves that use a share of the data's degrees of freedom should leave only the rest
+        Waves that use a share of the data's degrees of freedom should leave only the rest
         of the noise. Any more is channel, and as much of it is put back as minimises Stein's
         estimate of the risk. So paths that the prior rules out are not lost.
         """
