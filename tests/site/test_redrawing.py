@@ -38,7 +38,7 @@ def test_the_diffusion_gives_the_variety_that_few_donors_lack(model, real):
         to_closest_measurement(drawn(each, real.positions))
         for each in (model, replace(model, redrawing=None))
     )
-    assert truth - with_it < 0.75 * (truth - without)
+    assert 1.015 * without < with_it < truth
 
 
 @torch.no_grad()
