@@ -25,7 +25,7 @@ def array_case(row=slice(None), alone=False, **site):
 
     def in_row(channel_set):
         channels = channel_set.channels[:, :, row]
-        return replace(channel_set, channels=channels, tx_shape=site.get("tx", ()))
+        return replace(channel_set, channels=channels, tx_shape=site.get("tx", ()), bs_ports=None)
 
     def run(seed):
         measured = replace(chanforge.simulate(100, seed=seed, **site), bs_position=None)
