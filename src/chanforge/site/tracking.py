@@ -39,6 +39,8 @@ _DIRECT_SLACK = 10
 # The odds that a witness's path is the same one, before its coordinates are looked at.
 _SEEN_AGAIN = 0.01
 _DOUBT_OF_SOURCE = 80
+# Where users are dense, paths are not moved far, and only the strongest need a source.
+_MOST_TESTED = 6000
 _BATCH_TRIALS = 2**20
 FAINTEST_LEVEL = -8.0
 
@@ -67,6 +69,7 @@ def find_sources(survey: Survey, neighbours: Neighbours, rng: np.random.Generato
     last_legs = torch.full_like(lengths, 0.5)
     if optics.geometry.at_station.found and tested.any():
         rows = tested.flatten().nonzero()[:, 0]
+        rows = rows[shares.flatten()[rows].argsort(descending=True)[:_MOST_TESTED]].sort().values
         best = _best_guesses(optics, neighbours, seen, rows, points, levels, survey.distinct)
         # Faint paths aren't seen again, and do as most of the others do.
         if (best.kinds != Kind.CLUSTER).float().mean() > 0.5:
