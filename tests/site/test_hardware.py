@@ -114,3 +114,11 @@ def test_the_smallest_arrays_keep_their_second_mode(quick_fit):
     measured = chanforge.simulate(200, rx=(2,), tx=(2,))
     generated = quick_fit(measured).sample(500)
     assert weakest_mode_db(generated) == pytest.approx(weakest_mode_db(measured), abs=5)
+
+
+def test_some_ports_of_a_table_in_wavelengths_shrink_with_another_carrier(quick_fit):
+    table = AntennaArray.uniform((8,)).coordinates
+    model = quick_fit(chanforge.simulate(40, rx=2, tx=8, carrier_hz=3e9), bs_ports=table)
+    rig = model.rig(bs_ports=table[:4], carrier_hz=6e9)
+    steps = np.linalg.norm(np.diff(rig.station.positions_m, axis=0), axis=1)
+    assert steps / rig.wavelength_m == pytest.approx(0.5, abs=0.01)

@@ -87,19 +87,20 @@ class Rigging:
     def _array(self, end: _End, change: ArrayChange, carrier_hz: float) -> Antennas:
         """The measured array itself, if `change` only describes that again."""
         own = array = end.antennas
+        # Measured ports keep their places in wavelengths, unless their table gave metres.
+        scale = 1.0 if _is_in_metres(end) else self._measured.carrier_hz / carrier_hz
         if change.ports is not None:
             if change.ports.unit == "metres" and not self._support.carrier:
                 raise InputError(f"A table of ports in metres {NEEDS_CARRIER}")
             new = Antennas.of(change.ports, carrier_hz)
             if (rows := _rows_among(change.ports, end.table)) is not None:
-                new = replace(new, positions_m=own.positions_m[rows])
+                new = replace(new, positions_m=scale * own.positions_m[rows])
             else:
                 self._check_frame(end, change.ports)
             slants = self._slants(end, change.ports)
             new = replace(new, slants_deg=slants, axes=own.axes, pattern=own.pattern)
             array = own if _same_ports(new, own, self._measured.wavelength_m) else new
-        elif carrier_hz != self._measured.carrier_hz and not _is_in_metres(end):
-            scale = self._measured.carrier_hz / carrier_hz
+        elif scale != 1:
             array = replace(own, positions_m=scale * own.positions_m)
         if change.turns:
             axes = self._turned(own.axes, change.bearing_deg, change.tilt_deg)
