@@ -98,6 +98,21 @@ def test_some_of_the_measured_ports_keep_their_places(panels_model):
     np.testing.assert_allclose(some.station.positions_m, whole.station.positions_m[6:])
 
 
+def test_a_rounded_table_stands_for_the_measured_ports(quick_fit):
+    ports = PANELS + 0.0037
+    model = quick_fit(room(ports, 30, 0, True), bs_ports=ports)
+    np.testing.assert_array_equal(
+        model.sample(3, bs_ports=ports.round(2)).channels, model.sample(3).channels
+    )
+
+
+@pytest.mark.parametrize("ports", [np.vstack([PANELS, [6, 1, 2.4]]), PANELS - 0.13])
+def test_other_ports_stay_in_the_rooms_frame(ports, panels_model):
+    station = panels_model.rig(bs_ports=ports).station
+    places = PANELS.mean(0) + station.positions_m @ station.axes.T
+    np.testing.assert_allclose(places, ports, atol=1e-6)
+
+
 def test_what_one_direction_of_arrival_would_get_wrong_is_refused(panels_model):
     with pytest.raises(chanforge.InputError, match="several antennas at the user"):
         panels_model.sample(5, rx=2)

@@ -11,6 +11,7 @@ import typer
 
 from chanforge.cli.groups import Group, grouped
 from chanforge.cli.options import (
+    Bearing,
     BsPorts,
     BsSide,
     Device,
@@ -19,6 +20,8 @@ from chanforge.cli.options import (
     Reading,
     Seed,
     Snr,
+    Spacing,
+    Tilt,
     UePorts,
     option,
 )
@@ -77,6 +80,9 @@ def check(
     measuring: Measuring,
     report: Report = None,
     as_json: Json = False,
+    bearing: Bearing = None,
+    tilt: Tilt = None,
+    spacing: Spacing = None,
     steps: Annotated[int | None, option("Training steps in each fit. Default: few.", "N")] = None,
     seed: Seed = 0,
     device: Device = None,
@@ -89,7 +95,8 @@ def check(
 
     from chanforge.workflows.check import check as run
 
-    result = run(channel_set, seed=seed, device=device, steps=steps, **measuring.given())
+    settings = measuring.given() | {"bearing": bearing, "tilt": tilt, "spacing": spacing}
+    result = run(channel_set, seed=seed, device=device, steps=steps, **settings)
     _show(result, report, as_json)
 
 

@@ -11,6 +11,7 @@ import typer
 from chanforge.cli.groups import Group, grouped
 from chanforge.cli.options import (
     FITTING,
+    Bearing,
     BsPorts,
     BsSide,
     ChannelsOut,
@@ -27,6 +28,8 @@ from chanforge.cli.options import (
     Ring,
     Seed,
     Snr,
+    Spacing,
+    Tilt,
     UePorts,
     check_extension,
     check_model_output,
@@ -63,6 +66,9 @@ class Fitting(Group):
     bs_side: BsSide = None
     bs_ports: BsPorts = None
     ue_ports: UePorts = None
+    bearing: Bearing = None
+    tilt: Tilt = None
+    spacing: Spacing = None
     bs_pattern: Annotated[
         str | None, option("The base station's elements, to take out.", PATTERNS, FITTING)
     ] = None

@@ -77,6 +77,13 @@ BsPorts = Annotated[
     Path | None, option("A table of the base station's port coordinates.", "FILE", FITTING)
 ]
 UePorts = Annotated[Path | None, option("A table of the user's port coordinates.", "FILE", FITTING)]
+Bearing = Annotated[
+    float | None, option("Where the measuring array points, from x towards y.", "DEG", FITTING)
+]
+Tilt = Annotated[float | None, option("Its tilt below the horizon.", "DEG", FITTING)]
+Spacing = Annotated[
+    str | None, option("Its step: one number, or ROWS,COLUMNS.", "WAVELENGTHS", FITTING)
+]
 Snr = Annotated[
     float | None, option("The SNR of the measured channels. Default: estimated.", "DB", FITTING)
 ]

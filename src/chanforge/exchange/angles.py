@@ -30,7 +30,7 @@ def line_of_sight(
     bs_position: Float[np.ndarray, "3"] | None,
 ) -> Bool[np.ndarray, "users paths"]:
     """Marks each user's strongest path along the straight line from the base station, if any."""
-    if bs_position is None:
+    if bs_position is None or not paths.delays_s.size:
         return np.zeros(paths.delays_s.shape, bool)
     straight = positions - bs_position
     least = np.cos(np.radians(_DIRECT_DEG)) * np.linalg.norm(straight, axis=1, keepdims=True)

@@ -8,12 +8,15 @@ from typing import Any
 
 from chanforge.checks import check_choice
 from chanforge.dataset.saving import check_destination
+from chanforge.errors import InputError
 from chanforge.exchange.deepmimo import check_scenario_folder, write_scenario
 from chanforge.exchange.delays import check_delays
 from chanforge.exchange.path_files import write_paths
 from chanforge.exchange.source import PathBlock, PathSource
 from chanforge.generators.draws import Draws
+from chanforge.generators.interface import Support
 from chanforge.generators.model import Model
+from chanforge.generators.rigs import open_pose
 from chanforge.storage.atomic import PathLike
 
 logger = logging.getLogger(__name__)
@@ -34,6 +37,7 @@ def export(
     check_export(path, to, [model.path, *named])
     draws = model.draws(count, **request | ({"portable": True} if to == "deepmimo" else {}))
     support = draws.deployment.path_generator("An export").support
+    check_angles(support)
     check_delays(
         support, "those of the paths are not learned, and hold only for the carrier itself"
     )
@@ -54,6 +58,12 @@ def check_export(path: PathLike, to: str, inputs: Iterable[PathLike | None]) -> 
         check_destination(path, inputs)
     else:
         check_scenario_folder(path, inputs)
+
+
+def check_angles(support: Support) -> None:
+    """Refuse angles that were measured on an array whose pose is open."""
+    if support.directions and support.station_axes and not support.orientation:
+        raise InputError(open_pose("the paths' angles may be turned or mirrored"))
 
 
 def path_blocks(draws: Draws) -> Iterator[PathBlock]:

@@ -11,7 +11,7 @@ import numpy as np
 from chanforge.checks import check_choice, checked_seed, whole_number
 from chanforge.errors import InputError
 from chanforge.exchange.delays import check_delays
-from chanforge.exchange.export import path_blocks
+from chanforge.exchange.export import check_angles, path_blocks
 from chanforge.exchange.source import PathBlock
 from chanforge.generators.crowds import Crowd
 from chanforge.generators.deployment import Deployment
@@ -57,6 +57,7 @@ def to_sionna(
             f"{SURROUNDED} Sionna's time steps would give all ports one Doppler shift. Draw the "
             "moving users with `sample` instead, which follows each port's own path."
         )
+    check_angles(support)
     check_delays(support, "Sionna's channel is the same across any band")
     blocks = _rounds(stream.deployment, stream.crowd, checked_seed(seed))
     retimed = (replace(b, paths=_retimed(b.paths, support.delays, synchronised)) for b in blocks)

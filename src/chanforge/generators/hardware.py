@@ -15,6 +15,7 @@ from chanforge.dataset.validation import numeric, parse_array_shape
 from chanforge.errors import InputError
 from chanforge.formats.limits import MAX_ANTENNAS, MAX_SUBCARRIERS
 from chanforge.formats.patterns import as_pattern
+from chanforge.measurement.pose.prior import Stated
 from chanforge.radio.band import tone_spacing
 from chanforge.radio.patterns import Pattern
 from chanforge.radio.ports import PortTable
@@ -24,16 +25,22 @@ KEYWORDS = (
     *("bs_pattern", "ue_pattern", "carrier_hz", "portable"),
     *("subcarriers", "subcarrier_spacing_hz", "subcarrier_offsets_hz"),
 )
+# In wavelengths. A closer or wider step is far likelier to be in another unit.
+SPACINGS = 0.1, 10.0
 
 
 @dataclass(frozen=True, eq=False)
 class ArrayChange:
-    """At one end. `ports` is None for the measured array, and is else in the array's own frame."""
+    """At one end. `ports` is None for the measured array, and is else in the array's own frame.
+
+    It `is_grid` if it comes from a shape, not from a table.
+    """
 
     shape: tuple[int, ...]
     ports: PortTable | None
     keeps_pattern: bool
     pattern: Pattern | None
+    is_grid: bool
     bearing_deg: float | None = None
     tilt_deg: float | None = None
 
@@ -63,10 +70,11 @@ class RigChange:
         for name in sorted(hardware.keys() - set(KEYWORDS))[:1]:
             raise InputError(f"There is no keyword {name!r}. A rig's are: {', '.join(KEYWORDS)}.")
         station_side, user_side = ("rx", "tx") if uplink else ("tx", "rx")
+        mounting = stated_mounting(hardware.get("bearing"), hardware.get("tilt"), None)
         station = replace(
             _array_change(hardware, measured, "bs", station_side, hardware.get("spacing")),
-            bearing_deg=_optional("The bearing in degrees", hardware.get("bearing"), -360, 360),
-            tilt_deg=_optional("The tilt in degrees", hardware.get("tilt"), -90, 90),
+            bearing_deg=mounting.bearing_deg,
+            tilt_deg=mounting.tilt_deg,
         )
         user = _array_change(hardware, measured, "ue", user_side, hardware.get("ue_spacing"))
         carrier = _optional("The carrier in hertz", hardware.get("carrier_hz"), 1e6, 1e13)
@@ -85,6 +93,20 @@ class RigChange:
 
     def __bool__(self) -> bool:
         return bool(self.station or self.user or not self.only_arrays)
+
+
+def stated_mounting(bearing: Any, tilt: Any, spacing: Any) -> Stated:
+    """The keywords of `fit` that describe the measured array, checked."""
+    steps = None
+    if spacing is not None:
+        name = "The measured array's spacing in wavelengths"
+        rows, columns = (real_number(name, step, *SPACINGS, "[]") for step in _spacings(spacing))
+        steps = rows, columns
+    return Stated(
+        _optional("The bearing in degrees", bearing, -360, 360),
+        _optional("The tilt in degrees", tilt, -90, 90),
+        steps,
+    )
 
 
 def _array_change(
@@ -119,7 +141,7 @@ def _array_change(
     else:
         shape = own_shape
     pattern = hardware.get(f"{end}_pattern")
-    return ArrayChange(shape, ports, pattern is None, as_pattern(pattern))
+    return ArrayChange(shape, ports, pattern is None, as_pattern(pattern), table is None)
 
 
 def _spacings(spacing: Any) -> list[float]:

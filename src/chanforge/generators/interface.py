@@ -108,7 +108,8 @@ class Support:
         station_axes, user_axes: the number of axes, 0 to 2, along which that array resolved
             directions. The rest of each direction is drawn from a prior.
         station_polarisations, user_polarisations: how many that array had.
-        orientation: whether the base station's axes were found, not assumed.
+        orientation: whether the base station's true pose is known: not assumed, not that of a
+            mirror image, and not one of several.
         directions: whether paths have directions at all, or the site was learned port by port.
         surrounding: whether the base station's ports stand so far apart that a path reaches the
             user from a different direction for each, and not only along its `arrivals`.

@@ -315,7 +315,8 @@ def fit(
         distributed: under torchrun, share the training with the other processes, each of which
             makes the same call and gets the same model.
         settings: `bs_side`, `bs_ports` and `ue_ports`, in place of the set's own; `bs_pattern` and
-            `ue_pattern`, the elements that measured; and the method's, such as `steps`. None stands
+            `ue_pattern`, the elements that measured; `bearing`, `tilt` and `spacing`, as in
+            `Model.rig`, of the array that measured; and the method's, such as `steps`. None stands
             for the default.
     """
     measured = as_channel_set(measured, "The measurements")

@@ -17,8 +17,8 @@ from chanforge.measurement.aperture import Link, squared_norms
 from chanforge.measurement.geometry import Geometry
 from chanforge.measurement.hardware import UNKNOWN_CARRIER_HZ, Hardware
 from chanforge.measurement.mounting import Mounting, unit
+from chanforge.measurement.pose.estimate import Pose
 from chanforge.measurement.pursuit import Channels, Components, find_components, left_over
-from chanforge.measurement.survey import sight
 from chanforge.radio.arrays import SPEED_OF_LIGHT, phasors
 from chanforge.radio.paths import Paths
 from chanforge.radio.render import render
@@ -82,7 +82,7 @@ class PathsGenerator(Baseline):
             measured.require_positions().copy(),
             measured.power,
             *as_paths(link, components, rest, hardware.uplink, reached.channels.ndim == 4),
-            sight(hardware, rng).geometry,
+            Pose.of(hardware, rng).geometry,
             min(settings.neighbours or (1 if is_sparse else _NEIGHBOURS), len(reached)),
         )
 

@@ -10,7 +10,7 @@ from scipy.spatial import KDTree
 
 from chanforge.dataset.channel_set import ChannelSet
 from chanforge.errors import InputError
-from chanforge.generators.hardware import ArrayChange, RigChange
+from chanforge.generators.hardware import SPACINGS, ArrayChange, RigChange
 from chanforge.generators.interface import Support
 from chanforge.radio.arrays import SPEED_OF_LIGHT, array_axes
 from chanforge.radio.band import tone_spacing
@@ -22,8 +22,6 @@ SURROUNDED = (
     "The base station's ports stand so far apart that each reaches a user from its own direction, "
     "and the model's paths have one direction of arrival."
 )
-# In wavelengths. A closer or wider step is far likelier to be in another unit.
-_CLOSEST_STEP, _WIDEST_STEP = 0.1, 10.0
 # A mounting this close to the one that was found, in radians, is that one.
 _SAME_TURN = 0.01
 # In wavelengths: ports that are closer than this are in one place.
@@ -38,6 +36,7 @@ class _End:
     option: str
     antennas: Antennas
     table: PortTable | None
+    shape: tuple[int, ...]
     axes: int
     polarisations: int
 
@@ -49,8 +48,9 @@ class Rigging:
         self, measured: Rig, support: Support, layout: ChannelSet, say: Callable[[str], None]
     ) -> None:
         self._measured, self._support, self._layout, self._say = measured, support, layout, say
-        station = layout.bs_ports, support.station_axes, support.station_polarisations
-        user = layout.ue_ports, support.user_axes, support.user_polarisations
+        shapes = (layout.tx_shape, layout.rx_shape)[:: -1 if measured.uplink else 1]
+        station = layout.bs_ports, shapes[0], support.station_axes, support.station_polarisations
+        user = layout.ue_ports, shapes[1], support.user_axes, support.user_polarisations
         self._ends = (
             _End("base station", "--bs", measured.station, *station),
             _End("user", "--ue", measured.user, *user),
@@ -93,8 +93,11 @@ class Rigging:
             if change.ports.unit == "metres" and not self._support.carrier:
                 raise InputError(f"A table of ports in metres {NEEDS_CARRIER}")
             new = Antennas.of(change.ports, carrier_hz)
-            if (rows := _rows_among(change.ports, end.table)) is not None:
-                new = replace(new, positions_m=scale * own.positions_m[rows])
+            if change.is_grid:
+                self._check_frame(end, change.ports)
+                new = replace(new, positions_m=new.positions_m @ _grid_axes(end, change.shape))
+            elif (places := self._in_measured_frame(end, change.ports)) is not None:
+                new = replace(new, positions_m=scale * places)
             else:
                 self._check_frame(end, change.ports)
             slants = self._slants(end, change.ports)
@@ -112,6 +115,23 @@ class Rigging:
             array = replace(array, pattern=change.pattern)
         return array
 
+    def _in_measured_frame(self, end: _End, ports: PortTable) -> np.ndarray | None:
+        """The places of `ports` beside the measured ones, if both tables share a frame."""
+        table = end.table
+        if table is None or len({ports.unit, table.unit} - {None}) > 1:
+            return None
+        rows, is_measured = _rows_among(ports, table)
+        if is_measured.all():
+            return end.antennas.positions_m[rows]
+        centre, middle = table.coordinates.mean(0), ports.coordinates.mean(0)
+        # A table about its own origin is in the array's frame, as that of any new array is.
+        is_apart = np.linalg.norm(middle - centre) < np.linalg.norm(middle)
+        is_spread = self._support.surrounding and end is self._ends[0]
+        if not (is_apart and (is_spread or 2 * is_measured.sum() >= min(len(ports), len(table)))):
+            return None
+        places = (ports.coordinates - centre) @ _into_own_frame(table, end.antennas)
+        return np.where(is_measured[:, None], end.antennas.positions_m[rows], places)
+
     def _check_frame(self, end: _End, ports: PortTable) -> None:
         """`fit` finds a table's frame and unit from the data, but a new array has no data."""
         places = np.unique(ports.coordinates, axis=0)
@@ -124,7 +144,7 @@ class Rigging:
             )
         step = float(np.median(KDTree(places).query(places, [2])[0]))
         if ports.unit != "metres" and (
-            step < _CLOSEST_STEP or (step > _WIDEST_STEP and not ports.unit)
+            step < SPACINGS[0] or (step > SPACINGS[1] and not ports.unit)
         ):
             raise InputError(
                 f"The {end.name}'s new ports would be {step:.3g} wavelengths apart. Give a spacing "
@@ -158,11 +178,7 @@ class Rigging:
         self, axes: Float[np.ndarray, "3 3"], bearing_deg: float | None, tilt_deg: float | None
     ) -> Float[np.ndarray, "3 3"]:
         if not self._support.orientation:
-            raise InputError(
-                "The fit didn't find which way the base station's array faces, so a bearing or a "
-                "tilt has nothing to turn it from. Fit with its position (--bs-position), or with "
-                "more users in line of sight."
-            )
+            raise InputError(open_pose("a bearing or a tilt has nothing to turn it from"))
         x, y, z = axes[:, 0]
         bearing, tilt = math.atan2(y, x), -math.atan2(z, math.hypot(x, y))
         roll = array_axes(bearing, tilt).T @ axes
@@ -243,6 +259,13 @@ class Rigging:
         return ChannelSet(*nobody, source="generated", **description)
 
 
+def open_pose(consequence: str) -> str:
+    return (
+        f"The fit left open which way the base station's array faces, so {consequence}. Fit with "
+        "its position and bearing (--bs-position, --bearing), or with more users in line of sight."
+    )
+
+
 _UNSEEN = (
     "one antenna, which tells no directions: all but what the site's geometry gives is",
     "a line of antennas, which tells one angle: the other, such as the elevation, is",
@@ -261,12 +284,56 @@ def _same_ports(first: Antennas, second: Antennas, wavelength_m: float) -> bool:
     )
 
 
-def _rows_among(some: PortTable, table: PortTable | None) -> np.ndarray | None:
-    """Where each of `some` stands in the measured `table`, if all are places of its ports."""
-    if table is None or len({some.unit, table.unit} - {None}) > 1:
-        return None
-    misses, rows = KDTree(table.coordinates).query(some.coordinates)
-    return rows if misses.max() <= 1e-4 * np.ptp(table.coordinates, axis=0).max() else None
+def _grid_axes(end: _End, shape: tuple[int, ...]) -> Float[np.ndarray, "3 3"]:
+    """Where a new grid's x, columns and rows point in the array's frame: as the measured ones."""
+    places = end.antennas.positions_m - end.antennas.positions_m[0]
+    size, axes = np.linalg.norm(places, axis=1).max(), np.eye(3)
+    if not size:
+        return axes
+    first = places[(np.linalg.norm(places, axis=1) > 1e-6 * size).argmax()]
+    first = first / np.linalg.norm(first)
+    aside = places - np.outer(places @ first, first)
+    is_aside = np.linalg.norm(aside, axis=1) > 1e-3 * size
+    if not is_aside.any():
+        # A line grows along itself. A panel beside an upright one has it as a column.
+        if first[2] ** 2 > 0.5 and len(shape) == 1:
+            return axes[[0, 2, 1]]
+    elif end.table is None and len(end.shape) == 2:
+        second = aside[is_aside.argmax()] / np.linalg.norm(aside[is_aside.argmax()])
+        grid = np.indices(end.shape).reshape(2, -1).T
+        fitted = grid @ np.linalg.lstsq(grid, places)[0]
+        if np.abs(fitted - places).max() < 1e-3 * size:
+            return np.array([np.cross(first, second), first, second])
+    return axes
+
+
+def _rows_among(some: PortTable, table: PortTable) -> tuple[np.ndarray, np.ndarray]:
+    """The closest row of `table` to each of `some`, and whether it is that row, or its rounding."""
+    tree = KDTree(table.coordinates)
+    misses, rows = tree.query(some.coordinates, p=np.inf)
+    tolerance = 1e-4 * np.ptp(table.coordinates, axis=0).max()
+    places = np.unique(table.coordinates, axis=0)
+    if len(places) > 1 and table.unit != "wavelengths":
+        step = KDTree(places).query(places, [2])[0].min()
+        for digits in range(5):
+            is_rounded = np.allclose(some.coordinates.round(digits), some.coordinates, 0, 1e-9)
+            # Any coarser, and it would be another array.
+            if is_rounded and 10.0**-digits < step / 4:
+                tolerance = max(tolerance, 0.501 * 10.0**-digits)
+                break
+    return rows, misses <= tolerance
+
+
+def _into_own_frame(table: PortTable, array: Antennas) -> Float[np.ndarray, "3 3"]:
+    """The turn and scale that take the rows of `table`, about their centre, to `array`'s ports."""
+    rows, ports = table.coordinates - table.coordinates.mean(0), array.positions_m
+    scale = math.sqrt(np.square(ports).sum() / max(np.square(rows).sum(), 1e-30))
+    # A flat table leaves a side open. That is as in the site's frame, or else in the array's own.
+    is_sites = np.allclose(scale * rows @ array.axes, ports, atol=1e-2 * np.abs(ports).max())
+    overlap = rows.T @ ports
+    bias = 1e-6 * np.abs(overlap).max() * (array.axes if is_sites else np.eye(3))
+    left, _, right = np.linalg.svd(overlap + bias)
+    return scale * left @ right
 
 
 def _is_in_metres(end: _End) -> bool:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,12 +11,13 @@ from jaxtyping import Bool, Complex, Float, Int
 from chanforge.checks import real_number
 from chanforge.dataset.channel_set import ChannelSet
 from chanforge.generators import stored
+from chanforge.generators.hardware import stated_mounting
 from chanforge.generators.interface import PathGenerator, Support
 from chanforge.generators.pace import Pace
 from chanforge.measurement.evidence import Account
-from chanforge.measurement.geometry import Sighting
 from chanforge.measurement.hardware import Hardware
-from chanforge.measurement.survey import sight
+from chanforge.measurement.pose.estimate import Pose
+from chanforge.measurement.pose.prior import Stated
 from chanforge.radio.arrays import SPEED_OF_LIGHT
 from chanforge.radio.beamspace import to_beamspace
 from chanforge.radio.paths import Paths
@@ -23,7 +25,7 @@ from chanforge.radio.patterns import Pattern
 from chanforge.radio.render import render
 from chanforge.radio.rig import Rig
 from chanforge.site.coverage import Coverage
-from chanforge.site.explanations import explain
+from chanforge.site.explanations import Explanation, explain, surround
 from chanforge.site.field_model import FieldModel
 from chanforge.site.forecast import BeamForecast
 from chanforge.site.keyed_noise import KeyedNoise
@@ -44,18 +46,30 @@ class SiteSettings:
 
     Attributes:
         bs_pattern, ue_pattern: of the elements that measured, to be taken out of the paths.
+        bearing, tilt: of the base station's array, in degrees from x towards y and below the
+            horizon.
+        spacing: of that array in wavelengths: one number, or those between rows and columns.
         snr: of the measurements, in dB. By default it is estimated; `inf` says they are clean.
         steps: training steps of the diffusion model.
     """
 
     bs_pattern: Pattern | None = None
     ue_pattern: Pattern | None = None
+    bearing: Any = None
+    tilt: Any = None
+    spacing: Any = None
     snr: float | None = None
     steps: int = 1500
 
     def __post_init__(self) -> None:
         if self.snr is not None:
             real_number("The SNR in dB", self.snr, -20, ends="(]")
+        # As plain numbers, which checkpoints and reports can record.
+        object.__setattr__(self, "spacing", self.stated.spacing)
+
+    @property
+    def stated(self) -> Stated:
+        return stated_mounting(self.bearing, self.tilt, self.spacing)
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,8 +90,8 @@ class SiteGenerator(PathGenerator):
     ) -> "SiteGenerator":
         rng, has_path = np.random.default_rng(seed), measured.has_path.copy()
         rows = np.sort(rng.permutation(np.flatnonzero(has_path))[:_MOST_DONORS])
-        hardware, sighting = _sighted(measured[rows], rng)
-        explanation = explain(hardware, sighting, settings.snr, rng)
+        hardware, pose = _posed(measured[rows], settings.stated, rng)
+        explanation = explain(hardware, pose, settings.snr, rng)
         has_path[rows[~explanation.heard]] = False
 
         model, beams = explanation.model, None
@@ -99,10 +113,10 @@ class SiteGenerator(PathGenerator):
         coverage = None
         if not has_path.all():
             coverage = Coverage.fit(measured.require_positions().copy(), station, has_path)
-        second = None if sighting is None else sighting.geometry.other_station
+        second = None if pose is None else pose.geometry.other_station
         findings = [*hardware.findings, *explanation.findings]
         return cls(
-            model, _support(hardware, model), coverage, beams, station, second, findings
+            model, _support(hardware, explanation), coverage, beams, station, second, findings
         )._on(device)
 
     @property
@@ -209,7 +223,9 @@ class SiteGenerator(PathGenerator):
         )
 
 
-def _sighted(reached: ChannelSet, rng: np.random.Generator) -> tuple[Hardware, Sighting | None]:
+def _posed(
+    reached: ChannelSet, stated: Stated, rng: np.random.Generator
+) -> tuple[Hardware, Pose | None]:
     """Unless the set says, the base station is the end whose beams follow the users."""
     uplink, (_, rx, tx, *_) = reached.is_uplink(), reached.channels.shape
     if rx == tx and reached.bs_ports and not reached.bs_side:
@@ -220,19 +236,19 @@ def _sighted(reached: ChannelSet, rng: np.random.Generator) -> tuple[Hardware, S
     hardware = Hardware.of(reached, uplink, rng)
     if not hardware.link.station.is_compact:
         return hardware, None
-    sighting = sight(hardware, rng)
+    pose = Pose.of(hardware, rng, stated)
     is_stated = bool(reached.bs_side or reached.bs_ports or reached.ue_ports)
     # An array without a table can hide its beams too, but not from so small a one at the other end.
     is_stated = is_stated or 4 * hardware.link.user.ports < hardware.link.station.ports
-    if not is_stated and sighting.geometry.at_user.found and not sighting.geometry.at_station.found:
+    if not is_stated and pose.geometry.at_user.found and not pose.geometry.at_station.found:
         other = Hardware.of(reached, not hardware.uplink, rng)
-        if (seen := sight(other, rng)).geometry.at_station.found:
+        if (seen := Pose.of(other, rng, stated)).geometry.at_station.found:
             return other, seen
     if rx == tx > 1 and not (reached.bs_side or hardware.uplink):
         guess = "Both ends have as many ports, and the base station is taken to transmit."
         findings = (*hardware.findings, f"{guess} If it receives, give --bs-side rx.")
         hardware = replace(hardware, findings=findings)
-    return hardware, sighting
+    return hardware, pose
 
 
 def _peaks(users: ChannelSet, uplink: bool) -> Int[np.ndarray, " users"]:
@@ -243,15 +259,13 @@ def _peaks(users: ChannelSet, uplink: bool) -> Int[np.ndarray, " users"]:
 
 
 def _is_spread(model: PathModel | FieldModel) -> bool:
-    """Whether the usual user sees the ports over more than about 20° of direction."""
     if isinstance(model, PathModel) or model.images is None:
         return False
-    ports = model.images.ports
-    distance = np.median(np.linalg.norm(model.neighbours.positions - ports.mean(0), axis=1))
-    return bool(np.sqrt(ports.var(0).sum()) > distance / 10)
+    return surround(model.images.ports, model.neighbours.positions)
 
 
-def _support(hardware: Hardware, model: PathModel | FieldModel) -> Support:
+def _support(hardware: Hardware, explanation: Explanation) -> Support:
+    model = explanation.model
     link, is_paths = hardware.link, isinstance(model, PathModel)
     directions = isinstance(model, PathModel) or model.images is not None
     return Support(
@@ -262,9 +276,7 @@ def _support(hardware: Hardware, model: PathModel | FieldModel) -> Support:
         user_axes=min(2, link.user.axes),
         station_polarisations=len(np.unique(model.rig.station.slants_deg)),
         user_polarisations=len(np.unique(model.rig.user.slants_deg)),
-        orientation=model.drafts.optics.geometry.at_station.found
-        if isinstance(model, PathModel)
-        else directions,
+        orientation=explanation.oriented,
         directions=directions,
         surrounding=_is_spread(model),
     )

@@ -17,7 +17,7 @@ from chanforge.measurement.evidence import Account
 from chanforge.measurement.places import one_from_each_place
 from chanforge.measurement.port_order import reordered
 from chanforge.measurement.pursuit import Channels
-from chanforge.radio.arrays import SPEED_OF_LIGHT
+from chanforge.radio.arrays import SPEED_OF_LIGHT, phasors
 from chanforge.radio.band import tone_spacing
 from chanforge.radio.ports import PortTable
 
@@ -110,6 +110,18 @@ class Hardware:
         station = self.link.station
         order = np.lexsort([*station.coordinates.round(2).T[::-1], station.polarisations])
         return (channels if self.phases is None else channels * self.phases.conj())[:, :, order]
+
+    def in_likeliest_quarters(self, offsets: Float[np.ndarray, " axes"]) -> "Hardware":
+        """Which quarter turn a port was left with is chance, and then none is the likeliest.
+
+        `offsets` are the frequencies that the ports add to every path, beside their `phases`.
+        """
+        if not self.has_quarter_turns or self.phases is None:
+            return self
+        slope = phasors(torch.tensor(self.link.station.coordinates @ offsets))
+        ports = self.phases.mean(1) * slope
+        turns = phasors(-((ports * ports[0].conj()).angle() / (math.pi / 2)).round() / 4)[:, None]
+        return replace(self, channels=self.channels * turns, phases=self.phases * turns)
 
     @classmethod
     def as_described(

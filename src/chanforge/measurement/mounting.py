@@ -15,6 +15,8 @@ from chanforge.measurement.aperture import Aperture, wrap
 from chanforge.radio.rig import Antennas
 
 _UP = np.array([0.0, 0.0, 1.0])
+# Sines of an axis's elevation: 45° and 10°.
+_UPRIGHT, _LEVEL = 0.707, 0.174
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,9 +77,17 @@ class Mounting:
         """Columns count along y even if that makes it left-handed, as other arrays then will."""
         along = self.steps / np.linalg.norm(self.steps, axis=1, keepdims=True).clip(1e-12)
         along = along[np.argsort(np.abs(along[:, 2]), kind="stable")]
-        is_level = np.abs(along[:, 2]) < 0.9
-        left = along[0] if is_level.any() else np.cross(_UP, ahead + 1e-9)
-        up = along[-1] if len(along) == 2 and not is_level[-1] else _UP
+        rises = np.abs(along[:, 2])
+        if len(along) == 1 and rises[0] > _UPRIGHT:
+            left, up = np.cross(_UP, ahead + 1e-9), along[0]
+            left -= up * (left @ up)
+        elif len(along) > 1:
+            left, up = along[0], along[-1] if rises[-1] > _LEVEL else _UP
+        else:
+            # A level line doesn't show its tilt, which is that of `ahead`.
+            left = along[0] if len(along) else np.cross(_UP, ahead + 1e-9)
+            up = np.cross(ahead, left)
+            up = up * np.sign(up[2]) if abs(up[2]) > 1e-6 else _UP
         axes, signs = np.linalg.qr(np.column_stack([left, up, ahead]))
         return (axes * np.where(np.diag(signs) < 0, -1, 1))[:, [2, 0, 1]]
 

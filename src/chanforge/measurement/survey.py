@@ -6,16 +6,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 from jaxtyping import Bool, Float
-from scipy.spatial import KDTree
 from torch import Tensor
 
-from chanforge.measurement import layout
-from chanforge.measurement.aperture import Link, unit_norm, wrap
+from chanforge.measurement.aperture import Link, unit_norm
 from chanforge.measurement.calibration import band_ramps
-from chanforge.measurement.geometry import Geometry, Sighting
+from chanforge.measurement.geometry import Geometry
 from chanforge.measurement.hardware import UNKNOWN_SPACING_HZ, Hardware
 from chanforge.measurement.mounting import unit
 from chanforge.measurement.noise import above_noise, noise_shares
+from chanforge.measurement.pose.estimate import Pose
 from chanforge.measurement.pursuit import (
     FAINTEST,
     Channels,
@@ -34,8 +33,6 @@ DISTINCT_PATHS = 12
 # Diffuse power is kept as further paths: enough of them that each carries about this share.
 _DIFFUSE_SHARE, _FEWEST_DIFFUSE, _MOST_DIFFUSE = 0.003, 8, 64
 _NEGLIGIBLE = 3e-4
-# A path with this share of the power shows where its user really stood.
-_DOMINANT = 0.7
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +84,7 @@ class Survey:
         paths: with gains that give channels of unit power, delays after the first path, and
             arrivals as if no user were turned. The first `distinct` were fitted jointly, and the
             rest stand for diffuse power.
+        positions: corrected for their errors, so that a direct path points at its user.
         shares: of each user's power, by path.
         noise: the share of each measured user's power that was noise.
         channels, components: as calibrated, and what `link` found in them.
@@ -96,6 +94,7 @@ class Survey:
     rig: Rig
     optics: Optics
     paths: Paths
+    positions: Float[np.ndarray, "users 3"]
     shares: Float[Tensor, "users paths"]
     distinct: int
     heard: Bool[np.ndarray, " measured"]
@@ -107,17 +106,13 @@ class Survey:
     starts: Float[Tensor, " users"]
 
     @classmethod
-    def of(cls, hardware: Hardware, sighting: Sighting, snr_db: float | None) -> "Survey":
-        geometry, measured = sighting.geometry, hardware.measured
-        findings = [
-            *hardware.layouts,
-            *sighting.findings(measured.bs_position, measured.as_coordinates),
-        ]
+    def of(cls, hardware: Hardware, pose: Pose, snr_db: float | None) -> "Survey":
+        geometry, findings = pose.geometry, [*hardware.layouts, *pose.findings]
         phases, channels = hardware.phases, hardware.channels
-        link, distances = hardware.link, geometry.distances(hardware.positions)
+        link = hardware.link
         if phases is not None:
             phases = (
-                phases * phasors(torch.tensor(link.station.coordinates @ sighting.offsets))[:, None]
+                phases * phasors(torch.tensor(link.station.coordinates @ pose.offsets))[:, None]
             )
             channels = channels * phases.conj()
             phases = phases * phasors(-torch.tensor(_mean_bend(hardware, geometry)))[:, None]
@@ -129,6 +124,8 @@ class Survey:
         components, distinct, noise = _resolved(link, channels, hardware, snr_db)
         heard = components.powers[:, 0].numpy() > 0
         findings += _noise_findings(hardware.powers, noise, heard)
+        positions = pose.corrected(hardware, components[:, :distinct])
+        distances = geometry.distances(positions)
         clear = hardware.sample[heard[hardware.sample]]
         per_metre = (hardware.spacing_hz or 0) / SPEED_OF_LIGHT
         timing = Timing.of(link, components[clear, :distinct], distances[clear], per_metre)
@@ -144,13 +141,12 @@ class Survey:
         optics = Optics(geometry, timing, np.concatenate(widths), step_hz)
         found = components[heard]
         components = found.scaled(found.powers.sum(1, keepdim=True).rsqrt())
-        rig = _rig(hardware, geometry, phases)
-        paths = _as_paths(link, optics, rig, components, hardware.positions[heard])
+        rig = _rig(hardware, pose, phases)
+        paths = _as_paths(link, optics, rig, components, positions[heard])
         starts = timing.starts(link, components, distances[heard])
         measurements = (link, channels[torch.from_numpy(heard)], found, starts)
-        return cls(
-            rig, optics, paths, components.powers, distinct, heard, noise, findings, *measurements
-        )
+        users = (paths, positions[heard], components.powers, distinct, heard, noise)
+        return cls(rig, optics, *users, findings, *measurements)
 
     def rests(self, taken: Bool[Tensor, "first paths"]) -> Channels:
         """The first users' channels less the `taken` paths, with delays from their `starts`."""
@@ -159,28 +155,6 @@ class Survey:
         sizes = np.einsum("i,j,k->ijk", *(aperture.sizes for aperture in link.apertures))
         ramps = band_ramps(link.band, self.starts[rows])[:, None, None]
         return unit_norm(rests * ramps / torch.from_numpy(np.where(sizes, sizes, 1)).float())
-
-
-def sight(hardware: Hardware, rng: np.random.Generator) -> Sighting:
-    """The geometry, from a quick look at the strongest paths of a few users."""
-    link, rows, table = hardware.link, hardware.sample, hardware.measured.bs_ports
-    channels = hardware.channels[rows] * (1 if hardware.phases is None else hardware.phases.conj())
-    spacings: np.ndarray | float = 0.5
-    if table is not None and (
-        table.unit == "wavelengths" or (table.unit and hardware.measured.carrier_hz)
-    ):
-        spacings = np.linalg.norm(layout.table_aperture(table)[1], axis=1)
-        spacings /= hardware.wavelength_m if table.unit == "metres" else 1
-    return Sighting.of(
-        link,
-        find_components(link, channels, min(4, link.most_paths)),
-        hardware.positions[rows],
-        10 * np.log10(hardware.powers[rows]),
-        hardware.measured.bs_position,
-        hardware.phases is not None,
-        spacings,
-        rng,
-    )
 
 
 def _mean_bend(hardware: Hardware, geometry: Geometry) -> Float[np.ndarray, " station"]:
@@ -233,19 +207,16 @@ def _noise_findings(powers: np.ndarray, noise: np.ndarray, heard: np.ndarray) ->
     return findings
 
 
-def _rig(hardware: Hardware, geometry: Geometry, phases: Tensor | None) -> Rig:
+def _rig(hardware: Hardware, pose: Pose, phases: Tensor | None) -> Rig:
     link, (user_slants, station_slants) = hardware.link, hardware.slants_deg
-    ahead = unit(geometry.from_station(hardware.positions) * torch.tensor([[1], [1], [0]]))
-    ahead = ahead.mean(1).double().numpy() + 1e-9
+    geometry = pose.geometry
     user = geometry.at_user.antennas(link.user, user_slants, hardware.wavelength_m, np.eye(3)[0])
     station = geometry.at_station.antennas(
-        link.station, station_slants, hardware.wavelength_m, ahead
+        link.station, station_slants, hardware.wavelength_m, pose.boresight
     )
     responses = np.outer(link.station.sizes, link.band.sizes).astype(np.complex64)
     if phases is not None:
-        # Which quarter turn a port has is chance, and then none is the likeliest.
-        quarters = (phases.mean(1, keepdim=True) * phases[:1].mean().conj()).angle() / (math.pi / 2)
-        responses *= (phases * phasors(-quarters.round() / 4 * hardware.has_quarter_turns)).numpy()
+        responses *= phases.numpy()
     user, station = (
         replace(end, responses=None if (values == 1).all() else values)
         for end, values in ((user, link.user.sizes[:, None] + 0j), (station, responses))
@@ -265,8 +236,6 @@ def _as_paths(
         components.frequencies[..., span][..., : aperture.axes].movedim(2, 0)
         for aperture, span in zip(link.apertures[:2], link.spans, strict=False)
     )
-    if geometry.at_station.found:
-        at_station = at_station - _position_errors(optics, positions, at_station, components.powers)
 
     away = geometry.from_station(positions)[..., None]
     lengths = away.norm(dim=0) + excess.clamp(min=0) / (optics.timing.per_metre or math.inf)
@@ -289,27 +258,3 @@ def _as_paths(
         geometry.at_station.level_directions(at_station, hints).movedim(0, 2),
         geometry.at_user.level_directions(at_user, -hints).movedim(0, 2),
     )
-
-
-def _position_errors(
-    optics: Optics, positions: np.ndarray, frequencies: Tensor, shares: Tensor
-) -> Float[Tensor, "axes users 1"]:
-    """How far each user's direct path lies from where their recorded position puts it.
-
-    The size of such errors is read from users with one dominant path. A reflection also misses the
-    sightline, but by much the same as at its neighbours.
-    """
-    offsets = wrap(frequencies - optics.direct(positions)[optics.spans[1], :, None])
-    clear = np.flatnonzero(shares[:, 0] > _DOMINANT)
-    if len(clear) < max(6, len(positions) / 20):
-        return torch.zeros_like(offsets[..., :1])
-    sideways = offsets * torch.from_numpy(optics.geometry.distances(positions)).float()[:, None]
-    own = sideways[:, clear, 0]
-    unshared = (
-        own - own[:, KDTree(positions[clear]).query(positions[clear], [2])[1][:, 0]]
-    ) / 2**0.5
-    # A quarter of a normal variable's values lie within 0.32 deviations.
-    size = torch.minimum(own.abs().quantile(0.25, 1), unshared.abs().quantile(0.25, 1)) / 0.32
-    misses = (sideways / (size[:, None, None] + 1e-9)).square().sum(0)
-    scores, best = (2 * shares.clamp(min=1e-8).log() - misses / 2).max(1)
-    return (offsets[:, torch.arange(len(best)), best] * (scores > 2 * math.log(0.03)))[..., None]

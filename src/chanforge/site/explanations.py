@@ -10,9 +10,10 @@ from jaxtyping import Bool, Float
 from chanforge.dataset.diagnosis import FEWEST_USERS
 from chanforge.errors import InputError
 from chanforge.measurement.aperture import unit_norm
-from chanforge.measurement.geometry import Sighting, spoken
+from chanforge.measurement.geometry import spoken
 from chanforge.measurement.hardware import Hardware
 from chanforge.measurement.noise import white_noise
+from chanforge.measurement.pose.estimate import Pose
 from chanforge.measurement.survey import Survey
 from chanforge.radio.render import render
 from chanforge.site.field_fit import AS_GIVEN, FieldFit
@@ -34,33 +35,37 @@ _SCATTERING = (
 class Explanation:
     """A model, which of the users it takes to have a path, and what to tell about it.
 
-    It is `doubted` if it has parts that a search would find in any data.
+    It is `doubted` if it has parts that a search would find in any data, and `oriented` if its
+    directions are the site's true ones.
     """
 
     model: PathModel | FieldModel
     heard: Bool[np.ndarray, " users"]
     findings: list[str]
     doubted: bool = False
+    oriented: bool = False
 
 
 def explain(
-    hardware: Hardware, sighting: Sighting | None, snr_db: float | None, rng: np.random.Generator
+    hardware: Hardware, pose: Pose | None, snr_db: float | None, rng: np.random.Generator
 ) -> Explanation:
     """The explanation that best predicts each measurement from the others."""
     options, everyone = [], np.ones(len(hardware.powers), bool)
     heard, noise = everyone, np.zeros(len(everyone))
-    is_sighted = sighting is not None and sighting.geometry.at_station.found
-    if sighting is not None:
-        survey = Survey.of(hardware, sighting, snr_db)
+    has_pose = pose is not None and pose.geometry.at_station.found
+    if pose is not None:
+        hardware = hardware.in_likeliest_quarters(pose.offsets)
+        survey = Survey.of(hardware, pose, snr_db)
         if survey.heard.sum() >= FEWEST_USERS:
             heard, noise = survey.heard, survey.noise
             gains_db = 10 * np.log10(hardware.powers * (1 - noise))[heard]
             carrier_known = hardware.measured.carrier_hz is not None
-            model = PathModel.fit(survey, hardware.positions[heard], gains_db, carrier_known, rng)
-            options.append(Explanation(model, heard, survey.findings, not is_sighted))
+            model = PathModel.fit(survey, survey.positions, gains_db, carrier_known, rng)
+            options.append(Explanation(model, heard, survey.findings, not has_pose, pose.is_known))
             if not noise.any() and (scattering := Scattering.fit(survey)).matters:
                 scattered = replace(model, scattering=scattering)
-                options.append(Explanation(scattered, heard, [*survey.findings, _SCATTERING], True))
+                findings = [*survey.findings, _SCATTERING]
+                options.append(Explanation(scattered, heard, findings, True, pose.is_known))
         elif snr_db is not None:
             raise InputError(
                 f"{hardware.measured.source}: only {survey.heard.sum()} users have a path above "
@@ -68,15 +73,22 @@ def explain(
                 "or correct --snr."
             )
     fields = FieldFit.of(hardware, heard, rng)
-    direct = fields.images(rng)
+    direct, oriented = fields.images(rng), True
+    if direct is not None and direct[1] != AS_GIVEN:
+        ports = direct[0].snapshots.ports
+        oriented = not _on_one_line(fields.positions, hardware.wavelength_m)
+        if pose is not None and not surround(ports, fields.positions):
+            # From afar, phases along one street fit ports of almost any size and mounting.
+            is_invented = not (_agree(ports, pose, hardware) if has_pose else oriented)
+            direct, oriented = None if is_invented else direct, pose.is_known or not has_pose
     # With the ports' true places, a field only adds the direct wave to what ports alone give.
     if direct is None or direct[1] != AS_GIVEN:
         findings = _port_by_port_findings(hardware)
         options += [Explanation(field, heard, findings) for field in fields.port_by_port()]
     if direct is not None:
         # From afar, an array's place is open along the line of sight, and the paths say more.
-        doubted = is_sighted and direct[1] != AS_GIVEN
-        options.append(Explanation(fields.with_images(direct[0]), heard, [], doubted))
+        doubted = has_pose and direct[1] != AS_GIVEN
+        options.append(Explanation(fields.with_images(direct[0]), heard, [], doubted, oriented))
 
     count = int(np.clip(_JUDGED_ENTRIES // hardware.channels[0].numel(), 64, _JUDGES))
     judges = np.resize(rng.permutation(fields.rows), count)
@@ -87,6 +99,24 @@ def explain(
     direct[0].add_mirrors(rng)
     room = fields.with_images(direct[0])
     return replace(best, model=room, findings=_room_findings(hardware, room, direct[1]))
+
+
+def surround(ports: Float[np.ndarray, "ports 3"], positions: Float[np.ndarray, "users 3"]) -> bool:
+    """Whether the usual user sees the ports over more than about 20° of direction."""
+    distance = np.median(np.linalg.norm(positions - ports.mean(0), axis=1))
+    return bool(np.sqrt(ports.var(0).sum()) > distance / 10)
+
+
+def _on_one_line(positions: np.ndarray, wavelength_m: float) -> bool:
+    """Within half a wavelength, so that no phase tells one side of the line from another."""
+    return bool(np.linalg.eigvalsh(np.cov(positions.T))[1] < (wavelength_m / 2) ** 2)
+
+
+def _agree(ports: np.ndarray, pose: Pose, hardware: Hardware) -> bool:
+    """Whether `ports` are laid out as the pose has them, within a tenth of the array's size."""
+    posed = hardware.link.station.coordinates @ pose.geometry.at_station.steps
+    misses = (ports - ports.mean(0)) / hardware.wavelength_m - posed
+    return bool(np.linalg.norm(misses) < np.linalg.norm(posed) / 10)
 
 
 def _best(options: list[Explanation], scores: Callable[[Explanation], np.ndarray]) -> Explanation:

@@ -14,7 +14,7 @@ from chanforge.measurement.calibration import band_ramps
 from chanforge.measurement.hardware import UNKNOWN_SPACING_HZ, Hardware
 from chanforge.measurement.mounting import Mounting
 from chanforge.measurement.places import walk
-from chanforge.measurement.pose import posed_ports
+from chanforge.measurement.port_search import posed_ports
 from chanforge.measurement.pursuit import Channels
 from chanforge.measurement.timing import usual_delay
 from chanforge.measurement.triangulation import triangulated_ports
