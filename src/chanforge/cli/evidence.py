@@ -95,7 +95,8 @@ def check(
 
     from chanforge.workflows.check import check as run
 
-    settings = measuring.given() | {"bearing": bearing, "tilt": tilt, "spacing": spacing}
+    settings = measuring.given()
+    settings.update(bearing=bearing, tilt=tilt, spacing=spacing)
     result = run(channel_set, seed=seed, device=device, steps=steps, **settings)
     _show(result, report, as_json)
 

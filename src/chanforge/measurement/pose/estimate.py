@@ -81,10 +81,11 @@ class Pose:
             prior = Prior(layout, is_stated, stated, given, positions, seen.spreads, uncalibrated)
             found, is_image, other = _station(prior, seen, rng)
         is_told = given is not None and stated.bearing_deg is not None
-        if is_image and is_told:
-            found, is_image = None, False
-
         station, offsets, is_known = given, np.zeros(link.station.axes), is_told
+        if found is not None and is_image and is_told:
+            layout, stated = _shared_with_image(found, stated)
+            offsets = found.fits.offsets[0]
+            found, is_image = None, False
         at_station = Mounting(stated_steps(layout, stated), is_told)
         if found is not None:
             is_kept = found.answers["place"] in ("stated", "raised")
@@ -119,7 +120,7 @@ def _station(
     """The source of direct paths, whether it is an image of the stated one, and another cell."""
     anywhere = replace(prior, station=None)
     if prior.station is None:
-        best, is_image = search(anywhere, seen, rng), False
+        best, is_image = _found(prior, seen, rng), False
     else:
         best, is_image = _stated_or_found(prior, prior.station, seen, rng)
     # Some user sees nine stations in ten, so at a stated place even evidence leaves strong odds.
@@ -131,6 +132,16 @@ def _station(
         return best, is_image, None
     second = search(replace(anywhere, stated=Stated()), best.best.left_over()[rest], rng)
     return best, False, second.station if _is_another_cell(best, second) else None
+
+
+def _found(prior: Prior, seen: Observed, rng: np.random.Generator) -> Posterior:
+    """The source that explains most, unless it is the mirror image of one that is heard too."""
+    first = search(prior, seen, rng)
+    if first.evidence < DECISIVE:
+        return first
+    second = search(prior, first.best.left_over(), rng)
+    is_nearer = _may_be_image(first, second.station) and not _may_be_image(second, first.station)
+    return replace(second, observed=seen) if second.evidence > DECISIVE and is_nearer else first
 
 
 def _stated_or_found(
@@ -167,6 +178,16 @@ def _mirrored_back(prior: Prior, image: Posterior, given: np.ndarray) -> Prior:
     x, y, _ = image.station - given
     bearing = 2 * math.atan2(y, x) + math.pi - image.fits.unknowns[0, BEARING]
     return replace(prior, stated=replace(prior.stated, bearing_deg=math.degrees(bearing)))
+
+
+def _shared_with_image(image: Posterior, stated: Stated) -> tuple[np.ndarray, Stated]:
+    """The layout and the tilt, which walls keep. Only the way that columns count is lost."""
+    counting = image.fits.counting[0].copy()
+    counting[:, 1] = np.abs(counting[:, 1])
+    lengths = np.linalg.norm(image.fits.steps(image.prior)[0], axis=1, keepdims=True)
+    if stated.tilt_deg is None and counting[:, Z].any():
+        stated = replace(stated, tilt_deg=math.degrees(image.fits.unknowns[0, TILT]))
+    return lengths * counting, stated
 
 
 def _may_be_image(source: Posterior, station: np.ndarray) -> bool:
@@ -282,8 +303,9 @@ def _boresight(
     if geometry.at_station.found and len(steps := geometry.at_station.steps):
         # Where users all round leave the side open, ports count to the left, as is usual.
         left = steps[np.abs(steps[:, 2]).argmin()]
-        chance = np.sqrt(np.square(towards).sum() / 2)
-        ahead += 2 * chance * np.array([left[1], -left[0]]) / np.linalg.norm(left)
+        sizes = np.linalg.norm(towards, axis=0)
+        by_chance = min(3 * np.sqrt(sizes @ sizes / 2), sizes.sum() / 2)
+        ahead += by_chance * np.array([left[1], -left[0]]) / np.linalg.norm(left)
     bearing = math.atan2(ahead[1], ahead[0])
     if stated.bearing_deg is not None and (found is None or found.answers["bearing"] == "stated"):
         bearing = math.radians(stated.bearing_deg)
@@ -300,7 +322,7 @@ def _findings(pose: Pose, hardware: Hardware, stated: Stated, is_image: bool) ->
         if pose.is_known:
             return [
                 "No direct path bears out the base station's position and bearing. They are taken "
-                "as stated, with ports that count to the left and upwards."
+                "as stated, with ports that count to the left."
             ]
         return ["No direct path explains the base station's beams: learning without geometry."]
     where, given, said = spoken(geometry.station, measured.as_coordinates), measured.bs_position, []

@@ -122,7 +122,8 @@ def search(
     last = Fits.join([best, _mirrored(best, prior)])
     fits, evidences = _pooled((fits, evidences), _refined(last, prior, observed, _ROUNDS))
     order = np.argsort(-evidences, kind="stable")
-    return Posterior(prior, observed, fits[order], evidences[order])
+    rival = max(0.0, _fixed_beam(fits[order[:1]], prior, observed))
+    return Posterior(prior, observed, fits[order], evidences[order] - rival)
 
 
 def stated_steps(
@@ -131,6 +132,18 @@ def stated_steps(
     """`layout` in the site's frame, turned as far as that is stated."""
     angles = np.radians([[stated.bearing_deg or 0, stated.tilt_deg or 0, 0]])
     return layout @ frames_of(angles)[0].T
+
+
+def _fixed_beam(fit: Fits, prior: Prior, observed: Observed) -> float:
+    """The log evidence that the paths which `fit` explains leave one way, wherever users are."""
+    weights = Likelihood(fit, prior, observed).direct[0]
+    mean = (weights * np.exp(2j * math.pi * observed.frequencies)).sum((1, 2))
+    # That is an array of no size, whose ports have offsets.
+    point = replace(prior, layout=1e-9 * prior.layout, station=fit.stations[0], uncalibrated=True)
+    unknowns = fit.unknowns.copy()
+    unknowns[0, OFFSETS][: len(mean)] = np.angle(mean) / (2 * math.pi)
+    still = replace(fit, hypotheses=0 * fit.hypotheses, unknowns=unknowns, errors=0 * fit.errors)
+    return float(_refined(still, point, observed, 2 * _ROUNDS)[1][0])
 
 
 def _refined(fits: Fits, prior: Prior, observed: Observed, rounds: int) -> tuple[Fits, np.ndarray]:
