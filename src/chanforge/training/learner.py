@@ -1,4 +1,4 @@
-"""Steps of AdamW on one network, with gradients averaged over any other processes."""
+"""Steps of an optimiser on one network, with gradients averaged over any other processes."""
 
 from collections.abc import Callable
 from typing import Any
@@ -15,17 +15,21 @@ BatchLoss = Callable[[torch.Generator], Tensor]
 
 
 class Learner:
-    """A network, its loss and its optimiser. `adam` are the keywords of `torch.optim.AdamW`."""
+    """A network, its loss and its optimiser."""
 
     def __init__(
-        self, network: nn.Module, batch_loss: BatchLoss, process_group: Any, **adam: Any
+        self,
+        network: nn.Module,
+        batch_loss: BatchLoss,
+        process_group: Any,
+        optimiser: Callable[[list[nn.Parameter]], torch.optim.Optimizer],
     ) -> None:
         self._network = network.train()
         self._objective: nn.Module = _Objective(network, batch_loss)
         if process_group is not None:
             self._objective = DistributedDataParallel(self._objective, process_group=process_group)
         self._weights = [weight for weight in network.parameters() if weight.requires_grad]
-        self._optimiser = torch.optim.AdamW(self._weights, fused=True, **adam)
+        self._optimiser = optimiser(self._weights)
 
     def update(self, rate: float, generator: torch.Generator) -> None:
         self._optimiser.param_groups[0]["lr"] = rate

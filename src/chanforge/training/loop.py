@@ -13,6 +13,7 @@ from chanforge.storage.model_file import State
 from chanforge.training.jobs import Stage, current_job
 from chanforge.training.learner import BatchLoss, Learner
 from chanforge.training.processes import Processes
+from chanforge.training.soap import Soap
 from chanforge.training.weights import export_weights, import_weights
 
 # Steps between asking whether a checkpoint is due, on which all processes have to agree.
@@ -21,7 +22,7 @@ _STEPS_BETWEEN_CHECKS = 20
 
 @dataclass(frozen=True)
 class TrainingSettings:
-    """Adam's schedule.
+    """The optimiser and its schedule.
 
     Attributes:
         averaging: the share of the run over which weights are averaged.
@@ -36,6 +37,14 @@ class TrainingSettings:
     betas: tuple[float, float] = (0.9, 0.999)
     final_rate: float = 0.0
     amsgrad: bool = False
+    soap: bool = False
+
+    def optimiser(self, weights: list[nn.Parameter]) -> torch.optim.Optimizer:
+        if self.soap:
+            return Soap(weights, self.betas, self.weight_decay)
+        return torch.optim.AdamW(
+            weights, 0.0, self.betas, weight_decay=self.weight_decay, amsgrad=self.amsgrad, fused=True
+        )
 
     def rate_at(self, step: int) -> float:
         done = step / self.steps
@@ -102,11 +111,10 @@ class _Run:
         # The CPU's generator reads 32 bits of a seed. An odd stride keeps ranks and seeds apart.
         self._generator = torch.Generator(device).manual_seed(seed + 0x9E3779B1 * group.rank)
 
-        adam = {name: getattr(settings, name) for name in ("betas", "weight_decay", "amsgrad")}
-        self._learners = {"learner": Learner(network, batch_loss, process_group, **adam)}
+        self._learners = {"learner": Learner(network, batch_loss, process_group, settings.optimiser)}
         self._turns = [self._learners["learner"]]
         if adversary is not None:
-            rival = Learner(adversary.network, adversary.batch_loss, process_group, **adam)
+            rival = Learner(adversary.network, adversary.batch_loss, process_group, settings.optimiser)
             self._learners["adversary"] = rival
             self._turns[:0] = [rival] * adversary.turns
 

@@ -13,12 +13,11 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from chanforge.generators.model import Model
 from chanforge.networks.magnitudes import power
-from chanforge.training.loop import TrainingSettings
+from chanforge.training.loop import TrainingSettings, train
 from chanforge.uses.estimator import SiteEstimator
 from chanforge.uses.expectation import Expectation, spectra_at
 from chanforge.uses.lent_paths import Lender
 from chanforge.uses.site_draws import channels_at, covered_positions, hardware_phases
-from chanforge.uses.soap import minimise
 from chanforge.uses.wave_posterior import UNKNOWN_SPREAD
 
 _CHANNELS_PER_PLACE, _AT_THE_PLACE = 6, 4
@@ -44,14 +43,18 @@ def rehearse(
     cost = estimator.grid.cells + _USER_CELLS
     batch = max(4, round(_BATCH_WORK / cost))
     schedule = TrainingSettings(
-        steps or max(20, round(_WORK / (batch * cost))), _LEARNING_RATE, "linear"
+        steps or max(20, round(_WORK / (batch * cost))),
+        _LEARNING_RATE,
+        "linear",
+        betas=(0.9, 0.98),
+        soap=True,
     )
     pool = _Pool.of(model, estimator, lender, schedule.steps * batch)
-    random, tones = torch.Generator(model.device).manual_seed(0), len(estimator.grid.lattice.tones)
+    tones = len(estimator.grid.lattice.tones)
 
     latest: deque[tuple[Tensor, ...]] = deque(maxlen=1 + schedule.steps // 3)
 
-    def batch_loss() -> Tensor:
+    def batch_loss(random: torch.Generator) -> Tensor:
         channels, expected, foreign = pool.cases(estimator, batch, random)
         mask = _random_masks(model.channel_shape, batch, random)
         low, high = _SNR_DB
@@ -69,8 +72,8 @@ def rehearse(
         verdict = _verdict_loss(inference.nmse, inference.misfit, real.T, foreign)
         return accuracy[-1] + 0.3 * accuracy[:-1].sum() + verdict
 
-    minimise(batch_loss, list(estimator.train().parameters()), schedule, "Training the estimator")
-    _settle_verdict(estimator.eval(), *map(torch.cat, zip(*latest, strict=True)))
+    train(estimator, batch_loss, schedule, 0, "Training the estimator")
+    _settle_verdict(estimator, *map(torch.cat, zip(*latest, strict=True)))
 
 
 def _verdict_loss(nmse: Tensor, misfit: Tensor, errors: Tensor, foreign: Tensor) -> Tensor:
