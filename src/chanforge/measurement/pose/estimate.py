@@ -383,7 +383,7 @@ def _contradictions(found: Posterior, stated: Stated, is_image: bool) -> list[st
             and not is_image
             and abs(wrap((angles[unknown] - value) / 360)) > 1 / 360
         ):
-            shown.append(f"{name} of {value:g}°: they show {angles[unknown]:.0f}°")
+            shown.append(f"{name} of {value:g}°: they show {round(angles[unknown])}°")
     expected, lengths = (
         found.prior.spacings,
         np.linalg.norm(found.fits.steps(found.prior)[0], axis=1),
