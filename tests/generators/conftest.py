@@ -6,12 +6,14 @@ import numpy as np
 import pytest
 import torch
 
-from chanforge.generators.interface import PathGenerator, Support
+from chanforge.generators.interface import PathGenerator
 from chanforge.generators.model import Model
 from chanforge.radio.arrays import SPEED_OF_LIGHT, array_axes
 from chanforge.radio.paths import Paths
 from chanforge.radio.ports import PortTable
 from chanforge.radio.rig import Antennas, Rig
+from chanforge.site.drops import SharedDrops
+from chanforge.site.interface import Support
 from chanforge.storage.model_file import State
 
 CARRIER = 3e9
@@ -37,21 +39,18 @@ class Scatterers(PathGenerator):
     def draw_coverage(self, positions, noise):
         return positions[:, 1] <= 30
 
-    def paths(self, positions, noise, portable=False):
+    def paths(self, positions, drops, portable=False):
+        noise = drops.noise()
         phases = noise.uniform(len(positions), len(self.scatterers))
+        if isinstance(drops, SharedDrops):
+            paths = self._traced(positions, phases, drops.carrier_hz)
+            covered = torch.from_numpy(self.draw_coverage(positions, None) | drops.reached)
+            return replace(paths, gains=paths.gains * covered[:, None, None, None])
         paths = self._traced(positions, phases, self.rig.carrier_hz)
         if portable or self.rig.station.responses is None:
             return paths
         rest = 1e-5 * noise.complex_normal(len(positions), *self.rig.channel_shape)
         return replace(paths, diffuse=torch.from_numpy(rest))
-
-    def paths_along(
-        self, positions, routes, seed, portable=False, *, carrier_hz=None, reached=False
-    ):
-        phases = np.sin(1e3 * routes[:, None] * np.arange(len(self.scatterers)) + seed)
-        paths = self._traced(positions, phases, carrier_hz or self.rig.carrier_hz)
-        covered = torch.from_numpy(self.draw_coverage(positions, None) | reached)
-        return replace(paths, gains=paths.gains * covered[:, None, None, None])
 
     def _traced(self, positions, phases, carrier_hz):
         last, first = self.scatterers - positions[:, None], self.scatterers - MAST

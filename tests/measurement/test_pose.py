@@ -75,7 +75,7 @@ def posed(measured, **stated):
 
 
 def fitted(measured, **settings):
-    return chanforge.fit(measured, steps=20, **settings)
+    return chanforge.fit(measured, steps=0, **settings)
 
 
 def said(pose):

@@ -8,7 +8,7 @@ from chanforge.radio.beamspace import to_beamspace
 @pytest.fixture(scope="session")
 def quick_fit():
     def fit(measured, **settings):
-        return chanforge.fit(measured, steps=150, **settings)
+        return chanforge.fit(measured, **{"steps": 0} | settings)
 
     return fit
 

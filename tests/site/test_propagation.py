@@ -50,6 +50,7 @@ def test_a_reflection_moves_as_its_mirror_image_does(street_model, peak_match):
 def test_a_reflected_channel_never_gets_a_line_of_sight_gain(street_model):
     edge = np.column_stack([np.full(400, 60), np.linspace(-4, 4, 400), np.full(400, 1.5)])
     generated = street_model.sample(at=edge)
+    generated = generated[generated.has_path]
     beam = np.abs(np.fft.fft(generated.channels)).sum(1).argmax(1)
     reflected = np.abs(np.fft.fftfreq(32)[beam]) > 0.25
     gains_db = 10 * np.log10(generated.power / 128 * 60**2)

@@ -7,14 +7,14 @@ import pytest
 import torch
 
 import chanforge
-from chanforge.generators.interface import PathGenerator, Support
+from chanforge.generators.interface import PathGenerator
 from chanforge.generators.model import Model
 from chanforge.radio.arrays import SPEED_OF_LIGHT
 from chanforge.radio.paths import Paths
 from chanforge.radio.ports import PortTable
 from chanforge.radio.rig import Antennas, Rig
+from chanforge.site.interface import Support
 from chanforge.storage.model_file import State
-from chanforge.training.randomness import RowNoise
 
 MAST = np.array([0.0, 0.0, 10.0])
 SOURCES = np.array([MAST, [60, 70, 5], [120, -60, 3]])
@@ -41,15 +41,12 @@ class Yard(PathGenerator):
     def sources(self):
         return np.column_stack([SOURCES, [0.7, 0.15, 0.15]])[1:]
 
-    def paths(self, positions, noise, portable=False):
+    def paths(self, positions, drops, portable=False):
+        noise = drops.noise()
         fading = np.exp(0.2 * noise.normal(len(positions), 3))
         return self._paths(
             positions, fading * np.exp(2j * np.pi * noise.uniform(len(positions), 3))
         )
-
-    def paths_along(self, positions, routes, seed, portable=False, **options):
-        phases = RowNoise(seed).uniform(int(routes.max()) + 1, 3)[routes]
-        return self._paths(positions, np.exp(2j * np.pi * phases))
 
     def _paths(self, positions, fading):
         to_source = SOURCES - positions[:, None]

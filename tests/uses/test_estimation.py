@@ -12,11 +12,12 @@ from chanforge import InputError
 from chanforge.networks.magnitudes import power
 from chanforge.radio.ports import PortTable
 from chanforge.radio.rig import Antennas
+from chanforge.site.drops import OwnDrops
 from chanforge.uses.beam_grid import BeamGrid
 from chanforge.uses.lattice import Lattice, port_grid, tone_steps
 from chanforge.uses.lent_paths import Lender
 from chanforge.uses.own_paths import PathFinder
-from chanforge.uses.site_draws import split_level
+from chanforge.uses.site_draws import noise_for, split_level
 from chanforge.uses.site_method import SiteMethod
 from chanforge.uses.wave_posterior import GridObservation
 
@@ -90,9 +91,13 @@ def test_lent_paths_lie_in_the_cells_that_their_channel_lights(uplink):
     if uplink:
         turned = {"rx_shape": (2, 4), "tx_shape": (4,), "bs_side": "rx"}
         measured = replace(measured, channels=measured.channels.swapaxes(1, 2), **turned)
-    lender = Lender.of(chanforge.fit(measured, steps=1)).nearest_only().unredrawn()
-    grid, waves = BeamGrid(lender.lattice, CPU), lender.waves(lender.positions, 0)
-    spectra = power(grid.analyse(split_level(measured.channels, CPU)[0]))
+    lender = Lender.of(chanforge.fit(measured, steps=1))
+    grid, waves = BeamGrid(lender.lattice, CPU), lender.moved(lender.positions, 0, 0)
+    # These users face any way, so the channels need the same noise as the waves.
+    paths = lender.site.extrapolated(
+        lender.positions, torch.arange(30), OwnDrops(noise_for(9, 0, 0))
+    )
+    spectra = power(grid.analyse(split_level(chanforge.render(paths, lender.site.rig), CPU)[0]))
     (lent,) = grid.deposit(waves.frequencies, waves.shares[None])
     torch.testing.assert_close(lent.sum(1), torch.ones(30))
     assert torch.cosine_similarity(lent, spectra).median() > 0.6

@@ -67,6 +67,7 @@ def test_the_grid_shows_the_physics(yard):
     assert np.corrcoef(beam.ravel(), (y / np.hypot(x, y)).ravel())[0, 1] ** 2 > 0.8
     assert 20 < np.median(grid.layers["delay_spread_ns"]) < 200
     assert 0 < np.median(grid.layers["doubt"]) < 0.6
+    assert 0.5 < np.median(grid.layers["uncertainty_db"]) < 3
 
 
 def test_the_grid_is_blank_far_from_measurements(yard_measured_at):

@@ -83,7 +83,7 @@ def check(
     bearing: Bearing = None,
     tilt: Tilt = None,
     spacing: Spacing = None,
-    steps: Annotated[int | None, option("Training steps in each fit. Default: few.", "N")] = None,
+    steps: Annotated[int | None, option("Steps of fine-tuning in each fit.", "N")] = None,
     seed: Seed = 0,
     device: Device = None,
 ) -> None:
@@ -104,7 +104,7 @@ def check(
 def demo(
     out: Folder = Path("chanforge-demo"),
     seed: Annotated[int, typer.Option(min=0, help="Each seed is another site.")] = 0,
-    steps: Annotated[int | None, option("Training steps. Default: the method's own.", "N")] = None,
+    steps: Annotated[int | None, option("Steps of fine-tuning on the site.", "N")] = None,
     as_json: Json = False,
     device: Device = None,
 ) -> None:

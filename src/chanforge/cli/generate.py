@@ -61,7 +61,8 @@ class Fitting(Group):
         DEFAULT_METHOD
     )
     steps: Annotated[
-        int | None, option("Training steps. Default: the method's own.", "N", FITTING)
+        int | None,
+        option("Steps of fine-tuning on the site, or of another method's training.", "N", FITTING),
     ] = None
     bs_side: BsSide = None
     bs_ports: BsPorts = None

@@ -124,7 +124,7 @@ def draw_map(
     ] = None,
     device: Device = None,
 ) -> None:
-    """Draw the site: coverage, gain, best beam, delay spread, doubt, measurements and sources."""
+    """Draw the site: coverage, gain and its uncertainty, best beam, delay spread and sources."""
     from chanforge.uses.site_grid import check_grid_suffix
 
     if grid is not None:

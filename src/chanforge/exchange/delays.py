@@ -3,7 +3,7 @@
 import logging
 
 from chanforge.errors import InputError
-from chanforge.generators.interface import Support
+from chanforge.site.interface import Support
 
 logger = logging.getLogger(__name__)
 

@@ -14,9 +14,9 @@ from chanforge.exchange.delays import check_delays
 from chanforge.exchange.path_files import write_paths
 from chanforge.exchange.source import PathBlock, PathSource
 from chanforge.generators.draws import Draws
-from chanforge.generators.interface import Support
 from chanforge.generators.model import Model
 from chanforge.generators.rigs import open_pose
+from chanforge.site.interface import Support
 from chanforge.storage.atomic import PathLike
 
 logger = logging.getLogger(__name__)

@@ -19,6 +19,7 @@ from chanforge.radio.arrays import phasors
 from chanforge.radio.paths import Paths
 from chanforge.radio.render import render
 from chanforge.radio.rig import Rig
+from chanforge.site.drops import OwnDrops, SharedDrops
 from chanforge.training.devices import to_host
 from chanforge.training.randomness import RowNoise
 
@@ -95,14 +96,13 @@ class Deployment:
         portable, measured_hz = self.other_rig is not None, generator.rig.carrier_hz
         retuned = rig.carrier_hz != measured_hz
         if users.route is None:
-            paths = generator.paths(users.positions, noise, portable)
+            paths = generator.paths(users.positions, OwnDrops(noise), portable)
             if retuned:
                 cycles = paths.delays_s.double() * (measured_hz - rig.carrier_hz)
                 paths = _scaled(paths, phasors(cycles)[..., None, None])
         else:
-            options: dict[str, Any] = {"carrier_hz": rig.carrier_hz, "reached": users.reached}
-            paths = generator.paths_along(users.positions, users.route, seed, portable, **options)
-            paths = _moving(paths, users, rig)
+            drops = SharedDrops(seed, users.route, rig.carrier_hz, users.reached)
+            paths = _moving(generator.paths(users.positions, drops, portable), users, rig)
         return _scaled(paths, measured_hz / rig.carrier_hz) if retuned else paths
 
     def pieces(
@@ -142,6 +142,10 @@ class Deployment:
             parts = [part for _, part in self.pieces(users, RowNoise(*key, start), 0)]
             channels = parts[0] if len(parts) == 1 else np.concatenate(parts)
             yield channels.reshape(-1, times, *channels.shape[1:])
+
+
+def station_shape(layout: ChannelSet) -> tuple[int, ...]:
+    return layout.rx_shape if layout.is_uplink() else layout.tx_shape
 
 
 def channel_bytes(layout: ChannelSet) -> int:

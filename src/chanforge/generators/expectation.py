@@ -3,7 +3,7 @@
 import numpy as np
 from jaxtyping import Complex, Float
 
-from chanforge.generators.deployment import Deployment, Pieces
+from chanforge.generators.deployment import Deployment, Pieces, block_rows
 
 MEAN_DRAWS = 32
 
@@ -11,13 +11,16 @@ MEAN_DRAWS = 32
 def expected_channels(
     deployment: Deployment, positions: Float[np.ndarray, "users 3"], key: tuple[int, ...]
 ) -> Pieces:
-    """The method's own mean for the measuring rig, and else the principal component of draws."""
-    own = deployment.generator.mean(positions) if deployment.other_rig is None else None
-    if own is not None:
-        yield slice(0, len(own)), np.require(own, np.complex64, "W")
-        return
-    start = 0
-    for draws in deployment.repeated(positions, MEAN_DRAWS, key):
+    """The method's own mean if it has one, and else the principal component of draws."""
+    start, other, step = 0, deployment.other_rig, block_rows(deployment.layout)
+    # Gains at another carrier are scaled as in free space.
+    scale = deployment.path_generator("A rig").rig.carrier_hz / other.carrier_hz if other else 1
+    while start < len(positions):
+        if (own := deployment.generator.mean(positions[start : start + step], other)) is None:
+            break
+        yield slice(start, start + len(own)), np.complex64(scale) * own
+        start += len(own)
+    for draws in deployment.repeated(positions[start:], MEAN_DRAWS, key):
         yield slice(start, start + len(draws)), principal_component(draws)
         start += len(draws)
 

@@ -6,13 +6,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from jaxtyping import Bool, Complex, Float, Int
+from jaxtyping import Bool, Complex, Float
 
 from chanforge.dataset.channel_set import ChannelSet
 from chanforge.generators.pace import Pace
 from chanforge.radio.paths import Paths
 from chanforge.radio.render import render
 from chanforge.radio.rig import Rig
+from chanforge.site.drops import Drops, OwnDrops
+from chanforge.site.interface import Forecast, Support
 from chanforge.storage.model_file import State
 from chanforge.training.devices import to_host
 from chanforge.training.randomness import RowNoise
@@ -64,18 +66,18 @@ class Generator(ABC):
         return np.ones(len(positions))
 
     def forecast(
-        self, positions: Float[np.ndarray, "users 3"]
-    ) -> tuple[Float[np.ndarray, " users"], Float[np.ndarray, "users tx"]] | None:
-        """Expected gain in dB, and the chance that each base-station beam holds the peak.
+        self, positions: Float[np.ndarray, "users 3"], shape: tuple[int, ...]
+    ) -> Forecast | None:
+        """For the beams of a base station's array of this `shape`.
 
-        Without a better way (None), `Model` counts them over a fixed number of seeded draws.
+        Without a better way (None), `Model` counts over a fixed number of seeded draws.
         """
         return None
 
     def mean(
-        self, positions: Float[np.ndarray, "users 3"]
+        self, positions: Float[np.ndarray, "users 3"], rig: Rig | None = None
     ) -> Complex[np.ndarray, "users rx tx *subcarriers"] | None:
-        """The expected channel, up to phase and timing.
+        """The expected channel, up to phase and timing, for the measuring rig or another.
 
         Without a better way (None), `Model` takes the principal component of seeded draws.
         """
@@ -98,35 +100,6 @@ class Generator(ABC):
         return []
 
 
-@dataclass(frozen=True)
-class Support:
-    """What the measurements could show, which limits the rigs that a model can draw for.
-
-    Attributes:
-        carrier, band: whether the rig's carrier and subcarrier offsets are real, not stand-ins.
-        delays: whether there were several subcarriers.
-        station_axes, user_axes: the number of axes, 0 to 2, along which that array resolved
-            directions. The rest of each direction is drawn from a prior.
-        station_polarisations, user_polarisations: how many that array had.
-        orientation: whether the base station's true pose is known: not assumed, not that of a
-            mirror image, and not one of several.
-        directions: whether paths have directions at all, or the site was learned port by port.
-        surrounding: whether the base station's ports stand so far apart that a path reaches the
-            user from a different direction for each, and not only along its `arrivals`.
-    """
-
-    carrier: bool
-    band: bool
-    delays: bool
-    station_axes: int
-    user_axes: int
-    station_polarisations: int
-    user_polarisations: int
-    orientation: bool
-    directions: bool
-    surrounding: bool = False
-
-
 class PathGenerator(Generator):
     """A method that draws paths, and so can serve other rigs and users who move."""
 
@@ -136,36 +109,14 @@ class PathGenerator(Generator):
 
     @abstractmethod
     def paths(
-        self, positions: Float[np.ndarray, "users 3"], noise: RowNoise, portable: bool = False
+        self, positions: Float[np.ndarray, "users 3"], drops: Drops, portable: bool = False
     ) -> Paths:
-        """The paths, as tensors, of one user with a path at each position.
-
-        `portable` paths have no `port_gains` and no `diffuse`, and so suit any rig. They need
-        `support.directions`.
-        """
-
-    @abstractmethod
-    def paths_along(
-        self,
-        positions: Float[np.ndarray, "users 3"],
-        routes: Int[np.ndarray, " users"],
-        seed: int,
-        portable: bool = False,
-        *,
-        carrier_hz: float | None = None,
-        reached: bool = False,
-    ) -> Paths:
-        """The paths at snapshots of routes, with no gain out of coverage unless all are `reached`.
-
-        A row depends on its position, its route's number and `seed` alone, and is continuous in
-        the position. Each path's phase follows its length, at `carrier_hz` if that is given. So
-        the caller, who knows the velocity v, gets its Doppler shift as `arrivals @ v / wavelength`.
-        """
+        """As `Site.paths`. `portable` ones need `support.directions`."""
 
     def draw(
         self, positions: Float[np.ndarray, "users 3"], noise: RowNoise
     ) -> Complex[np.ndarray, "users rx tx *subcarriers"]:
-        return to_host(render(self.paths(positions, noise), self.rig))
+        return to_host(render(self.paths(positions, OwnDrops(noise)), self.rig))
 
     def sources(self) -> Float[np.ndarray, "sources 4"]:
         """Mirror images of the base station and scatterers: x, y, z, and a share of the power."""

@@ -181,7 +181,7 @@ class Model:
         return self._measured.with_hardware(hardware, self._say_once).rig
 
     def predict(self, at: Any, *, top: Any = 3, **hardware: Any) -> Prediction:
-        """The chance of coverage, the expected gain and the base station's `top` likeliest beams.
+        """The chance of coverage, the gain's range and the base station's `top` likeliest beams.
 
         The keywords of `rig` choose other hardware.
         """
@@ -328,7 +328,7 @@ def fit(
     chosen = find_method(method)
     arrays = {name: settings.pop(name, None) for name in ("bs_side", "bs_ports", "ue_ports")}
     measured = checks.described(measured, **arrays)
-    method_settings = chosen.settings(method, _plain(settings))
+    method_settings = chosen.settings(method, _plain(settings, method))
     seed, torch_device = checked_seed(seed), choose_device(device)
     measured = _without_generated_rows(measured)
     measured = _without_strays(measured)
@@ -367,12 +367,14 @@ def _use(module: str) -> Any:
     return import_module(f"chanforge.{module}")
 
 
-def _plain(settings: dict[str, Any]) -> dict[str, Any]:
+def _plain(settings: dict[str, Any], method: str) -> dict[str, Any]:
     """`settings` as generators take them."""
     # NumPy's scalars would fit well, and then fail to be saved as JSON.
     plain = {name: v.item() if isinstance(v, np.generic) else v for name, v in settings.items()}
     if plain.get("steps") is not None:
-        plain["steps"] = whole_number("The number of steps", plain["steps"])
+        # Only the default comes trained, and so can do with none.
+        least = int(method != DEFAULT_METHOD)
+        plain["steps"] = whole_number("The number of steps", plain["steps"], least)
     return plain | {name: as_pattern(plain.get(name)) for name in ("bs_pattern", "ue_pattern")}
 
 

@@ -9,10 +9,11 @@ import numpy as np
 from jaxtyping import Complex, Float
 
 from chanforge.dataset.channel_set import ChannelSet
-from chanforge.generators.deployment import Deployment
+from chanforge.generators.deployment import Deployment, station_shape
 from chanforge.generators.draws import Purpose
 from chanforge.progress import track
 from chanforge.radio.beamspace import to_beamspace
+from chanforge.site.interface import QUANTILES, Forecast
 
 FORECAST_DRAWS = 64
 _SHOWN_ROWS = 10
@@ -29,7 +30,11 @@ class Prediction:
     coverage: np.ndarray
     """(users,): the chance that there is a path."""
     gain_db: np.ndarray
-    """(users,): the expected value of the channel's squared Frobenius norm in dB."""
+    """(users,): the median of the channel's squared Frobenius norm in dB."""
+    gain_low_db: np.ndarray
+    """(users,): the gain that nine users in ten at that position exceed."""
+    gain_high_db: np.ndarray
+    """(users,): the gain that one in ten exceeds."""
     beams: np.ndarray
     """(users, top): the base station's DFT beams, likeliest first, as `to_beamspace` counts."""
     beam_probabilities: np.ndarray
@@ -65,7 +70,8 @@ class Prediction:
         names = ("latitude", "longitude", "height") if self.in_degrees else ("x", "y", "z")
         columns = dict(zip(names, self.positions.T, strict=True))
         columns["coverage"] = self.coverage.astype(float).round(4)
-        columns["gain_db"] = self.gain_db.astype(float).round(2)
+        for name in ("gain_db", "gain_low_db", "gain_high_db"):
+            columns[name] = getattr(self, name).astype(float).round(2)
         for rank, beams in enumerate(self.beams.T):
             columns[f"beam_{rank + 1}"] = beams
             columns[f"probability_{rank + 1}"] = (
@@ -81,15 +87,19 @@ def predicted(
     parts, starts = [], range(0, len(positions), size)
     for start in starts if len(starts) == 1 else track(starts, "Predicting"):
         block = positions[start : start + size]
-        forecast = generator.forecast(block) if deployment.other_rig is None else None
+        forecast = (
+            generator.forecast(block, station_shape(layout))
+            if deployment.other_rig is None
+            else None
+        )
         if forecast is None:
             draws = deployment.repeated(block, FORECAST_DRAWS, (Purpose.FORECAST, start))
             gains, shares = zip(*(_counted(few, layout) for few in draws), strict=True)
-            forecast = np.concatenate(gains), np.concatenate(shares)
-        gain_db, chances = forecast
+            forecast = Forecast(np.concatenate(gains), np.concatenate(shares))
+        (low, median, high), chances = forecast.gains_db.T, forecast.beams
         beams = np.argsort(-chances, axis=1, kind="stable")[:, :top].copy()
         coverage = generator.coverage_chance(block)
-        parts.append((coverage, gain_db, beams, np.take_along_axis(chances, beams, 1)))
+        parts.append((coverage, median, low, high, beams, np.take_along_axis(chances, beams, 1)))
     columns = map(np.concatenate, zip(*parts, strict=True))
     in_degrees = layout.projection_epsg is not None
     return Prediction(layout.as_coordinates(positions), in_degrees, *columns)
@@ -104,10 +114,10 @@ def html_table(caption: str, rows: list[list[str]]) -> str:
 
 def _counted(
     draws: Complex[np.ndarray, "users draws rx tx *subcarriers"], layout: ChannelSet
-) -> tuple[Float[np.ndarray, " users"], Float[np.ndarray, "users beams"]]:
-    """Mean gain in dB, and each of the base station's beams' share of the peaks."""
+) -> Forecast:
+    """The gain's quantiles, and each of the base station's beams' share of the peaks."""
     beams = to_beamspace(draws.reshape(-1, *draws.shape[2:]), layout.rx_shape, layout.tx_shape)
     powers = np.square(np.abs(beams), dtype=float).reshape(*draws.shape[:4], -1).mean(4)
     best = powers.max(3 if layout.is_uplink() else 2)
     shares = (best.argmax(2)[..., None] == np.arange(best.shape[2])).mean(1)
-    return 10 * np.log10(powers.sum((2, 3))).mean(1), shares
+    return Forecast(np.quantile(10 * np.log10(powers.sum((2, 3))), QUANTILES, axis=1).T, shares)

@@ -11,11 +11,11 @@ from scipy.spatial import KDTree
 from chanforge.dataset.channel_set import ChannelSet
 from chanforge.errors import InputError
 from chanforge.generators.hardware import SPACINGS, ArrayChange, RigChange
-from chanforge.generators.interface import Support
 from chanforge.radio.arrays import SPEED_OF_LIGHT, array_axes
 from chanforge.radio.band import tone_spacing
 from chanforge.radio.ports import PortTable
 from chanforge.radio.rig import Antennas, Rig
+from chanforge.site.interface import Support
 
 NEEDS_CARRIER = "needs the carrier, which the measurements didn't state. Fit with --carrier-hz."
 SURROUNDED = (

@@ -1,4 +1,4 @@
-"""The default generator: coverage, and the explanation of the site that predicts it best."""
+"""The default generator: the model of the site that predicts held-out users best."""
 
 import math
 from dataclasses import dataclass, replace
@@ -6,35 +6,29 @@ from typing import Any
 
 import numpy as np
 import torch
-from jaxtyping import Bool, Complex, Float, Int
+from jaxtyping import Bool, Complex, Float
 
 from chanforge.checks import real_number
 from chanforge.dataset.channel_set import ChannelSet
 from chanforge.generators import stored
 from chanforge.generators.hardware import stated_mounting
-from chanforge.generators.interface import PathGenerator, Support
+from chanforge.generators.interface import PathGenerator
 from chanforge.generators.pace import Pace
 from chanforge.measurement.evidence import Account
 from chanforge.measurement.hardware import Hardware
 from chanforge.measurement.pose.estimate import Pose
 from chanforge.measurement.pose.prior import Stated
-from chanforge.radio.arrays import SPEED_OF_LIGHT
-from chanforge.radio.beamspace import to_beamspace
 from chanforge.radio.paths import Paths
 from chanforge.radio.patterns import Pattern
-from chanforge.radio.render import render
 from chanforge.radio.rig import Rig
-from chanforge.site.coverage import Coverage
-from chanforge.site.explanations import Explanation, explain, surround
-from chanforge.site.field_model import FieldModel
-from chanforge.site.forecast import BeamForecast
-from chanforge.site.keyed_noise import KeyedNoise
-from chanforge.site.path_model import PathModel
+from chanforge.site.drops import Drops
+from chanforge.site.explanations import explain
+from chanforge.site.interface import Forecast, Site, Support
 from chanforge.storage.model_file import State
 from chanforge.training.randomness import RowNoise
 
-# Beyond this many users with a path, a random sample of them lends its paths.
-_MOST_DONORS = 20_000
+# Beyond this many users with a path, a fit learns from a random share of all users.
+_MOST_USERS = 20_000
 # A GPU needs large batches, and threads to search their neighbours meanwhile. On a CPU, more
 # threads than these only wait for Python.
 _FASTEST = {"cpu": Pace(blocks=1, threads=8), "cuda": Pace(blocks=16, threads=16)}
@@ -50,7 +44,7 @@ class SiteSettings:
             horizon.
         spacing: of that array in wavelengths: one number, or those between rows and columns.
         snr: of the measurements, in dB. By default it is estimated; `inf` says they are clean.
-        steps: training steps of the diffusion model.
+        steps: of fine-tuning the network on this site. With 0 it stays as it came.
     """
 
     bs_pattern: Pattern | None = None
@@ -59,7 +53,7 @@ class SiteSettings:
     tilt: Any = None
     spacing: Any = None
     snr: float | None = None
-    steps: int = 1500
+    steps: int = 100
 
     def __post_init__(self) -> None:
         if self.snr is not None:
@@ -76,11 +70,8 @@ class SiteSettings:
 class SiteGenerator(PathGenerator):
     Settings = SiteSettings
 
-    model: PathModel | FieldModel
+    site: Site
     support: Support
-    coverage: Coverage | None
-    beams: BeamForecast | None
-    station: Float[np.ndarray, "3"] | None
     second_station: Float[np.ndarray, "3"] | None
     found: list[str]
 
@@ -88,119 +79,57 @@ class SiteGenerator(PathGenerator):
     def fit(
         cls, measured: ChannelSet, settings: SiteSettings, seed: int, device: torch.device
     ) -> "SiteGenerator":
-        rng, has_path = np.random.default_rng(seed), measured.has_path.copy()
-        rows = np.sort(rng.permutation(np.flatnonzero(has_path))[:_MOST_DONORS])
+        rng, has_path = np.random.default_rng(seed), measured.has_path
+        share = min(1.0, _MOST_USERS / has_path.sum())
+        rows, silent = (
+            np.sort(rng.permutation(np.flatnonzero(kind))[: math.ceil(share * kind.sum())])
+            for kind in (has_path, ~has_path)
+        )
         hardware, pose = _posed(measured[rows], settings.stated, rng)
-        explanation = explain(hardware, pose, settings.snr, rng)
-        has_path[rows[~explanation.heard]] = False
-
-        model, beams = explanation.model, None
-        rig = model.rig
-        if isinstance(model, PathModel) or model.images is not None:
-            model = replace(model, rig=rig.with_patterns(settings.bs_pattern, settings.ue_pattern))
-        if isinstance(model, PathModel):
-            model = model.trained(settings.steps, seed, device)
-            shape = measured.rx_shape if rig.uplink else measured.tx_shape
-            beams = BeamForecast.fit(
-                model, shape, _peaks(hardware.measured[explanation.heard], rig.uplink)
-            )
-
-        station = measured.bs_position
-        if isinstance(model, PathModel):
-            station = model.drafts.optics.geometry.station
-        elif model.images is not None:
-            station = model.images.ports.mean(0)
-        coverage = None
-        if not has_path.all():
-            coverage = Coverage.fit(measured.require_positions().copy(), station, has_path)
+        best = explain(hardware, pose, measured.require_positions()[silent], settings.snr, rng)
+        site = best.model.with_patterns(settings.bs_pattern, settings.ue_pattern).to(device)
+        site, tuning = site.adapted(settings.steps, seed) if settings.steps else (site, [])
         second = None if pose is None else pose.geometry.other_station
-        findings = [*hardware.findings, *explanation.findings]
-        return cls(
-            model, _support(hardware, explanation), coverage, beams, station, second, findings
-        )._on(device)
+        return cls(site, best.support, second, [*hardware.findings, *best.findings, *tuning])
 
     @property
     def rig(self) -> Rig:  # type: ignore[override]
-        return self.model.rig
+        return self.site.rig
 
     def paths(
-        self, positions: Float[np.ndarray, "users 3"], noise: RowNoise, portable: bool = False
+        self, positions: Float[np.ndarray, "users 3"], drops: Drops, portable: bool = False
     ) -> Paths:
-        return self.model.paths(positions, noise, portable=portable)
-
-    def paths_along(
-        self,
-        positions: Float[np.ndarray, "users 3"],
-        routes: Int[np.ndarray, " users"],
-        seed: int,
-        portable: bool = False,
-        *,
-        carrier_hz: float | None = None,
-        reached: bool = False,
-    ) -> Paths:
-        wavelength = SPEED_OF_LIGHT / (carrier_hz or self.rig.carrier_hz)
-        if isinstance(self.model, FieldModel):
-            paths = self.model.paths_along(positions, routes, seed, wavelength, portable)
-        else:
-            paths = self.model.paths_along(positions, routes, seed, wavelength)
-        if reached or self.coverage is None:
-            return paths
-        margins = self.coverage.margins(
-            positions, KeyedNoise(seed + 3, routes).uniform(len(routes))
-        )
-        fades = torch.from_numpy(np.sin(math.pi / 2 * margins) ** 2).to(paths.delays_s)[
-            :, None, None, None
-        ]
-        return replace(
-            paths,
-            gains=paths.gains * fades,
-            diffuse=None if paths.diffuse is None else paths.diffuse * fades,
-        )
+        return self.site.paths(positions, drops, portable)
 
     def mean(
-        self, positions: Float[np.ndarray, "users 3"]
+        self, positions: Float[np.ndarray, "users 3"], rig: Rig | None = None
     ) -> Complex[np.ndarray, "users rx tx *subcarriers"] | None:
-        if isinstance(self.model, PathModel):
-            return None
-        return render(self.model.mean(positions), self.rig).numpy()
+        return self.site.mean(positions, rig)
 
     def draw_coverage(
         self, positions: Float[np.ndarray, "users 3"], noise: RowNoise
     ) -> Bool[np.ndarray, " users"]:
-        if self.coverage is None:
-            return super().draw_coverage(positions, noise)
-        return self.coverage.margins(positions, noise.uniform(len(positions))) > 0
+        return noise.uniform(len(positions)) < self.site.coverage(positions)
 
     def coverage_chance(
         self, positions: Float[np.ndarray, "users 3"]
     ) -> Float[np.ndarray, " users"]:
-        if self.coverage is None:
-            return super().coverage_chance(positions)
-        return self.coverage.chance(positions)
+        return self.site.coverage(positions)
 
     def forecast(
-        self, positions: Float[np.ndarray, "users 3"]
-    ) -> tuple[Float[np.ndarray, " users"], Float[np.ndarray, "users tx"]] | None:
-        if self.beams is None or not isinstance(self.model, PathModel):
-            return None
-        nearby = self.model.drafts.neighbours.near(positions)
-        return self.model.expected_gains_db(positions, nearby), self.beams.chances(
-            self.model, positions, nearby
-        )
+        self, positions: Float[np.ndarray, "users 3"], shape: tuple[int, ...]
+    ) -> Forecast | None:
+        return self.site.forecast(positions, shape)
 
     def sources(self) -> Float[np.ndarray, "sources 4"]:
-        if isinstance(self.model, PathModel):
-            return self.model.found_sources()
-        return super().sources() if self.model.images is None else self.model.images.of_station()
+        return self.site.sources()
 
     def pace(self) -> Pace:
-        most = _FASTEST[
-            self.model.drafts.device.type if isinstance(self.model, PathModel) else "cpu"
-        ]
+        most = _FASTEST[self.site.device.type]
         return Pace(most.blocks, min(most.threads, torch.get_num_threads()))
 
     def bs_position(self) -> Float[np.ndarray, "3"] | None:
-        return self.station
+        return self.site.station
 
     def other_station(self) -> Float[np.ndarray, "3"] | None:
         return self.second_station
@@ -213,14 +142,8 @@ class SiteGenerator(PathGenerator):
 
     @classmethod
     def restore(cls, state: State, device: torch.device) -> "SiteGenerator":
-        return stored.from_state(state, cls)._on(device)
-
-    def _on(self, device: torch.device) -> "SiteGenerator":
-        return (
-            replace(self, model=self.model.to(device))
-            if isinstance(self.model, PathModel)
-            else self
-        )
+        generator = stored.from_state(state, cls)
+        return replace(generator, site=generator.site.to(device))
 
 
 def _posed(
@@ -249,34 +172,3 @@ def _posed(
         findings = (*hardware.findings, f"{guess} If it receives, give --bs-side rx.")
         hardware = replace(hardware, findings=findings)
     return hardware, pose
-
-
-def _peaks(users: ChannelSet, uplink: bool) -> Int[np.ndarray, " users"]:
-    """The base station's beam that holds each channel's largest entry."""
-    beams = to_beamspace(users.channels, users.rx_shape, users.tx_shape)
-    beams /= np.abs(beams).max(tuple(range(1, beams.ndim)), keepdims=True)
-    return (np.abs(beams) ** 2).reshape(*beams.shape[:3], -1).sum(3).max(1 + uplink).argmax(1)
-
-
-def _is_spread(model: PathModel | FieldModel) -> bool:
-    if isinstance(model, PathModel) or model.images is None:
-        return False
-    return surround(model.images.ports, model.neighbours.positions)
-
-
-def _support(hardware: Hardware, explanation: Explanation) -> Support:
-    model = explanation.model
-    link, is_paths = hardware.link, isinstance(model, PathModel)
-    directions = isinstance(model, PathModel) or model.images is not None
-    return Support(
-        carrier=hardware.measured.carrier_hz is not None,
-        band=hardware.spacing_hz is not None,
-        delays=bool(link.band.axes),
-        station_axes=min(2, link.station.axes) if is_paths else 2,
-        user_axes=min(2, link.user.axes),
-        station_polarisations=len(np.unique(model.rig.station.slants_deg)),
-        user_polarisations=len(np.unique(model.rig.user.slants_deg)),
-        orientation=explanation.oriented,
-        directions=directions,
-        surrounding=_is_spread(model),
-    )

@@ -1,6 +1,7 @@
-"""Model format 2: what each part of the default generator and of `paths` is stored as.
+"""Model format 3: what each part of the default generator and of `paths` is stored as.
 
-The names here are the file format. If a field is renamed, write `stored_name=field` below.
+The names here are the file format. If a field is renamed, write `stored_name=field` below. A field
+that is added with a default needs no new format: files without it get that default.
 """
 
 from typing import Any
@@ -8,67 +9,61 @@ from typing import Any
 import numpy as np
 import torch
 
-from chanforge.generators.interface import Support
 from chanforge.measurement.geometry import Geometry
 from chanforge.measurement.mounting import Mounting
-from chanforge.measurement.survey import Optics
-from chanforge.measurement.timing import Timing
 from chanforge.radio.paths import Paths
 from chanforge.radio.patterns import Pattern
 from chanforge.radio.rig import Antennas, Rig
 from chanforge.site.coverage import Coverage
 from chanforge.site.diffuse import Covariance, DiffuseField
-from chanforge.site.drafts import Drafts
 from chanforge.site.field_model import FieldModel
-from chanforge.site.forecast import BeamForecast
 from chanforge.site.gain import GainModel
 from chanforge.site.images import Images
+from chanforge.site.interface import Support
 from chanforge.site.kriging import Kriging
+from chanforge.site.multipath.arrivals import Facing
+from chanforge.site.multipath.campaign import Resolution
+from chanforge.site.multipath.measurements import Clock, Measurements
+from chanforge.site.multipath.model import MultipathSite
 from chanforge.site.neighbours import Kernel, Neighbours
-from chanforge.site.path_model import PathModel
-from chanforge.site.redrawing import Redrawing
-from chanforge.site.scattering import Scattering
-from chanforge.site.sources import Sources
 from chanforge.storage.model_file import State
 
 _PARTS: dict[str, tuple[type, str]] = {
     "antennas": (Antennas, "positions_m slants_deg axes pattern facings responses"),
-    "beam-forecast": (BeamForecast, "shape kernel surprise"),
+    "clock": (Clock, "start_s speed"),
     "covariance": (Covariance, "samples user_root station_root band_root sample_share"),
-    "coverage": (Coverage, "neighbours reached kernel skill"),
+    "coverage": (Coverage, "neighbours reached kernel"),
     "diffuse-field": (DiffuseField, "rests kriging covariance kernel port_powers"),
-    "drafts": (Drafts, "optics neighbours sources distinct"),
-    "field-model": (FieldModel, "rig neighbours gain diffuse images delays_s borrowed"),
+    "facing": (Facing, "turns from_station_rad"),
+    "field-model": (
+        FieldModel,
+        "rig neighbours gain diffuse images delays_s borrowed coverage=vote",
+    ),
     "gain": (GainModel, "slope closest shadowing kernel scatter corrections"),
     "geometry": (Geometry, "station at_station at_user other_station"),
     "images": (Images, "ports maps cells krigings means deviations"),
     "kernel": (Kernel, "sharpness radial blur"),
     "kriging": (Kriging, "wavelike length nugget"),
+    "measurements": (Measurements, "positions paths array_gain_db station resolution clock facing"),
     "mounting": (Mounting, "steps found"),
+    "multipath-model": (MultipathSite, "rig measurements weights spherical scattering"),
     "neighbours": (Neighbours, "positions station rise"),
-    "optics": (Optics, "geometry timing widths step_hz"),
-    "path-model": (
-        PathModel,
-        "rig drafts donor_kernel gain users_turn spherical redrawing scattering",
-    ),
     "paths": (Paths, "gains delays_s departures arrivals diffuse"),
     "pattern": (Pattern, "gains_db"),
-    "redrawing": (Redrawing, "units doubts weights"),
-    "rig": (Rig, "station user carrier_hz offsets_hz uplink leakage"),
-    "scattering": (Scattering, "clear shares covariance"),
-    "sources": (
-        Sources,
-        "kinds outward inward outward_map inward_map delays levels polarisations facings",
+    "resolution": (
+        Resolution,
+        "azimuth_rad elevation_rad length_m arrival_rad arrival_axis_rad arrivals posed flight "
+        "metres",
     ),
+    "rig": (Rig, "station user carrier_hz offsets_hz uplink leakage"),
     "support": (
         Support,
         "carrier band delays station_axes user_axes station_polarisations user_polarisations "
         "orientation directions surrounding",
     ),
-    "timing": (Timing, "per_metre start flight steady"),
 }
 _GENERATORS = {
-    "SiteGenerator": "model support coverage beams station second_station findings=found",
+    "SiteGenerator": "model=site support second_station findings=found",
     "PathsGenerator": "positions power rig paths=measured geometry neighbours",
 }
 _PART_NAMES = {kind: name for name, (kind, _) in _PARTS.items()}
@@ -98,26 +93,28 @@ def to_state(generator: Any) -> State:
 
 
 def from_state(state: State, generator: Any) -> Any:
-    """Only the parts listed here can be built, whatever the file says."""
+    return _built(generator, _GENERATORS[generator.__name__], state.settings, state)
 
-    def built(kind: Any, names: str, holds: dict[str, Any]) -> Any:
-        return kind(**{field: restored(holds[name]) for name, field in _pairs(names)})
 
-    def restored(value: Any) -> Any:
-        match value:
-            case {"array": place}:
-                return np.array(state.arrays[place])
-            case {"tensor": place}:
-                return torch.tensor(state.arrays[place])
-            case {"table": items}:
-                return {key: restored(item) for key, item in items.items()}
-            case {"part": name, "holds": holds}:
-                return built(*_PARTS[name], holds)
-            case list():
-                return [restored(item) for item in value]
-        return value
+def restored(value: Any, state: State) -> Any:
+    """One of `state`'s settings. Whatever the file says, only the parts above can be built."""
+    match value:
+        case {"array": place}:
+            return np.array(state.arrays[place])
+        case {"tensor": place}:
+            return torch.tensor(state.arrays[place])
+        case {"table": items}:
+            return {key: restored(item, state) for key, item in items.items()}
+        case {"part": name, "holds": holds}:
+            return _built(*_PARTS[name], holds, state)
+        case list():
+            return [restored(item, state) for item in value]
+    return value
 
-    return built(generator, _GENERATORS[generator.__name__], state.settings)
+
+def _built(kind: Any, names: str, holds: dict[str, Any], state: State) -> Any:
+    held = ((field, holds[name]) for name, field in _pairs(names) if name in holds)
+    return kind(**{field: restored(value, state) for field, value in held})
 
 
 def _pairs(names: str) -> list[tuple[str, str]]:

@@ -24,7 +24,7 @@ from chanforge.radio.ports import PortTable
 # Stand-ins for what a file doesn't say, at which no beam squints and every wave is plane.
 UNKNOWN_CARRIER_HZ, UNKNOWN_SPACING_HZ = 1e12, 1e3
 _JUDGES = 32
-_SAMPLE_USERS, _SAMPLE_ENTRIES = 300, 2**20
+_SAMPLE_USERS, _SAMPLE_ENTRIES, _SAMPLE_ACROSS = 300, 2**20, 100
 # Over fewer wavelengths than this, what all users share may well be a wave.
 _LEAKAGE_EXTENT = 20
 
@@ -148,7 +148,7 @@ class Hardware:
             link = replace(link, relative_step=float(step), relative_centre=float(centre))
 
         most = int(np.clip(_SAMPLE_ENTRIES // channels[0].numel(), 60, _SAMPLE_USERS))
-        sample = one_from_each_place(reached.require_positions(), rng)[:most]
+        sample = one_from_each_place(reached.require_positions(), rng, _SAMPLE_ACROSS)[:most]
         # The strongest users show guard tones most clearly against the noise.
         loud = sample[np.argsort(-powers[sample])[: max(10, len(sample) // 3)]]
         empty |= ~junk & _noise_only_tones(channels[loud])

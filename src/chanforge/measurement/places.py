@@ -6,15 +6,16 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import breadth_first_order, minimum_spanning_tree
 from scipy.spatial import KDTree
 
-_CELLS_ACROSS = 100
+# Measurements that are closer together than the site's size over this are a burst at one place.
+PLACES_ACROSS = 300
 
 
 def one_from_each_place(
-    positions: Float[np.ndarray, "users 3"], rng: np.random.Generator
+    positions: Float[np.ndarray, "users 3"], rng: np.random.Generator, across: int = PLACES_ACROSS
 ) -> Int[np.ndarray, " places"]:
     """Rows in random order. A burst of snapshots at one place is no more evidence than one."""
     order = rng.permutation(len(positions))
-    size = np.ptp(positions, axis=0).max() / _CELLS_ACROSS or 1.0
+    size = np.ptp(positions, axis=0).max() / across or 1.0
     cells = np.rint((positions[order] - positions[0]) / size)
     return order[np.sort(np.unique(cells, axis=0, return_index=True)[1])]
 

@@ -32,12 +32,12 @@ _LAYERS = {
     "beam": ("Best beam (index)", style.BEAM_COLOURS),
     "delay_spread_ns": ("Delay spread (ns)", "magma"),
     "delay_spread_taps": ("Delay spread (taps)", "magma"),
-    "doubt": ("Doubt (0: all draws look alike)", "YlOrRd"),
+    "uncertainty_db": ("Uncertainty of the gain (± dB)", "YlOrRd"),
 }
 _CAPTION = (
     "What the model expects, seen from above. Grey places more likely than not have no path, and "
-    "white ones are far from every measurement. Doubt is how unlike two draws at one place look to "
-    "the base station. A source is where a path seems to come from: a scatterer, or the base "
+    "white ones are far from every measurement. Eight gains in ten lie within the uncertainty. "
+    "A source is where a path seems to come from: a scatterer, or the base "
     "station's mirror image in a wall."
 )
 
@@ -81,7 +81,7 @@ def plot_site(
     height: Any = None,
     plan: Plan | None = None,
 ) -> SiteMap:
-    """Coverage, gain, best beam, delay spread, doubt, and the measurements and sources.
+    """Coverage, gain, best beam, delay spread, uncertainty, and the measurements and sources.
 
     Args:
         path: a .png, .svg or .pdf file to write the picture to.
@@ -135,7 +135,7 @@ def _draw_layer(axes: Axes, grid: SiteGrid, name: str, origin: np.ndarray) -> No
     if name != "coverage" and not (dead | np.isnan(values)).all():
         values = np.where(dead, np.nan, values)
         _draw_cells(axes, grid, origin, np.where(dead, 0.25, np.nan), cmap="Greys", vmin=0, vmax=1)
-    low, high = (0, 1) if name in ("coverage", "doubt") else np.nanpercentile(values, (0.5, 99.5))
+    low, high = (0, 1) if name == "coverage" else np.nanpercentile(values, (0.5, 99.5))
     image = _draw_cells(axes, grid, origin, values, cmap=colours, vmin=low, vmax=high)
     ticks = MaxNLocator(6, integer=name == "beam")
     axes.figure.colorbar(image, ax=axes, shrink=0.8, ticks=ticks)

@@ -1,4 +1,4 @@
-"""Whether a position has any path."""
+"""Whether a position in a room or a field has any path."""
 
 from dataclasses import dataclass
 
@@ -16,8 +16,6 @@ class Coverage:
     neighbours: Neighbours
     reached: Bool[np.ndarray, " users"]
     kernel: Kernel
-    # The share of the variance in coverage that position explains.
-    skill: float
 
     @classmethod
     def fit(
@@ -32,9 +30,7 @@ class Coverage:
         def error(weights: np.ndarray) -> float:
             return float(np.mean(((weights * reached[nearby.users]).sum(1) - reached[rows]) ** 2))
 
-        kernel = Kernel.tuned(neighbours, error)
-        skill = 1 - error(kernel.weights(nearby)) / float(reached.var())
-        return cls(neighbours, reached, kernel, min(max(skill, 0.0), 0.9))
+        return cls(neighbours, reached, Kernel.tuned(neighbours, error))
 
     def chance(self, positions: Float[np.ndarray, "users 3"]) -> Float[np.ndarray, " users"]:
         # Several picks, so that all the snapshots of a place have a say.
@@ -43,12 +39,9 @@ class Coverage:
         votes = [(self.kernel.weights(near) * self.reached[near.users]).sum(1) for near in nearby]
         return np.clip(np.mean(votes, axis=0), 0, 1)
 
-    def margins(
+    def fades(
         self, positions: Float[np.ndarray, "users 3"], uniform: Float[np.ndarray, " users"]
     ) -> Float[np.ndarray, " users"]:
-        """Zero where no path is drawn, and rising to one just inside the edge of coverage.
-
-        Dead zones keep their edges, and outages that position doesn't explain stay random.
-        """
-        inside = logit(self.chance(positions).clip(1e-12, 1 - 1e-12))
-        return np.clip(inside - logit(uniform.clip(1e-6)) * (1 - self.skill) ** 3, 0, 1)
+        """Zero where the chance is under `uniform`, and rising to one just inside that edge."""
+        inside = logit(self.chance(positions).clip(1e-12, 1 - 1e-12)) - logit(uniform)
+        return np.sin(np.pi / 2 * inside.clip(0, 1)) ** 2

@@ -15,10 +15,14 @@ from chanforge.measurement.aperture import modes, squared_norms
 from chanforge.measurement.pursuit import Channels
 from chanforge.networks.magnitudes import power
 from chanforge.radio.arrays import phasors
+from chanforge.site.drops import Drops, Purpose, SharedDrops
+from chanforge.site.keyed_noise import KeyedNoise
 from chanforge.site.kriging import Kriging, blend
 from chanforge.site.neighbours import Kernel, Nearby, Neighbours, any_row
 from chanforge.training.randomness import RowNoise
 
+# Plane waves that make a field fade along a route, and that stand for it on another rig.
+WAVES = 24
 _MIXED = 48
 _GRAM_USERS = 1500
 _LENDING_SHARPNESS = 3.0
@@ -77,6 +81,18 @@ class Covariance:
         mixing = self.samples.new_zeros(count, len(self.samples))
         mixing.scatter_add_(1, torch.from_numpy(rows), torch.from_numpy(weights))
         return torch.tensordot(mixing, self.samples, 1).add_(product)
+
+    def draw_for(self, offsets: Float[np.ndarray, "users 3"], drops: Drops) -> Channels:
+        """For users at these offsets from any one point. Within a drop it fades as they move."""
+        if not isinstance(drops, SharedDrops):
+            return self.draw(len(offsets), drops.noise())
+        waves = torch.from_numpy(drops.plane_waves(Purpose.FADING, offsets, WAVES)) / WAVES**0.5
+        fields = self.samples.new_empty(len(offsets), *self.samples.shape[1:])
+        for number in np.unique(drops.numbers):
+            noise = KeyedNoise(drops.seed + 1, np.full(WAVES, number), np.arange(WAVES))
+            rows = drops.numbers == number
+            fields[rows] = torch.tensordot(waves[rows], self.draw(WAVES, noise), 1)
+        return fields
 
 
 @dataclass(frozen=True, eq=False)

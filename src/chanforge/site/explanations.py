@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 
 from chanforge.dataset.diagnosis import FEWEST_USERS
 from chanforge.errors import InputError
@@ -16,11 +16,16 @@ from chanforge.measurement.noise import white_noise
 from chanforge.measurement.pose.estimate import Pose
 from chanforge.measurement.survey import Survey
 from chanforge.radio.render import render
+from chanforge.radio.rig import Rig
+from chanforge.site.drops import OwnDrops
 from chanforge.site.field_fit import AS_GIVEN, FieldFit
 from chanforge.site.field_model import FieldModel
-from chanforge.site.path_model import PathModel
-from chanforge.site.scattering import Scattering
-from chanforge.site.score import energy_scores
+from chanforge.site.interface import Site, Support
+from chanforge.site.multipath.measurements import Measurements
+from chanforge.site.multipath.model import MultipathSite
+from chanforge.site.multipath.network import pretrained_weights
+from chanforge.site.multipath.scattering import as_rician
+from chanforge.site.score import DRAWS, energy_scores
 from chanforge.training.randomness import RowNoise
 
 _JUDGES, _JUDGED_ENTRIES = 192, 2**18
@@ -33,46 +38,47 @@ _SCATTERING = (
 
 @dataclass(frozen=True, eq=False)
 class Explanation:
-    """A model, which of the users it takes to have a path, and what to tell about it.
+    """A model, and what to tell about it.
 
-    It is `doubted` if it has parts that a search would find in any data, and `oriented` if its
-    directions are the site's true ones.
+    Attributes:
+        doubted: whether it has parts that a search would find in any data.
+        noise: the share of each user's power that it left out as noise.
     """
 
-    model: PathModel | FieldModel
-    heard: Bool[np.ndarray, " users"]
+    model: Site
     findings: list[str]
+    support: Support
     doubted: bool = False
-    oriented: bool = False
+    noise: Float[np.ndarray, " users"] | None = None
 
 
 def explain(
-    hardware: Hardware, pose: Pose | None, snr_db: float | None, rng: np.random.Generator
+    hardware: Hardware,
+    pose: Pose | None,
+    silent: Float[np.ndarray, "silent 3"],
+    snr_db: float | None,
+    rng: np.random.Generator,
 ) -> Explanation:
-    """The explanation that best predicts each measurement from the others."""
-    options, everyone = [], np.ones(len(hardware.powers), bool)
-    heard, noise = everyone, np.zeros(len(everyone))
+    """The explanation that best predicts each measurement from the others.
+
+    `silent` are the positions of the users who had no path.
+    """
+    options, heard = [], np.ones(len(hardware.powers), bool)
     has_pose = pose is not None and pose.geometry.at_station.found
     if pose is not None:
         hardware = hardware.in_likeliest_quarters(pose.offsets)
         survey = Survey.of(hardware, pose, snr_db)
         if survey.heard.sum() >= FEWEST_USERS:
-            heard, noise = survey.heard, survey.noise
-            gains_db = 10 * np.log10(hardware.powers * (1 - noise))[heard]
-            carrier_known = hardware.measured.carrier_hz is not None
-            model = PathModel.fit(survey, survey.positions, gains_db, carrier_known, rng)
-            options.append(Explanation(model, heard, survey.findings, not has_pose, pose.is_known))
-            if not noise.any() and (scattering := Scattering.fit(survey)).matters:
-                scattered = replace(model, scattering=scattering)
-                findings = [*survey.findings, _SCATTERING]
-                options.append(Explanation(scattered, heard, findings, True, pose.is_known))
+            heard = survey.heard
+            silent = np.concatenate([silent, hardware.positions[~heard]])
+            options += _multipath(hardware, survey, pose, silent, rng)
         elif snr_db is not None:
             raise InputError(
                 f"{hardware.measured.source}: only {survey.heard.sum()} users have a path above "
                 f"the noise, and a model needs at least {FEWEST_USERS}. Add stronger measurements, "
                 "or correct --snr."
             )
-    fields = FieldFit.of(hardware, heard, rng)
+    fields = FieldFit.of(hardware, heard, silent, rng)
     direct, oriented = fields.images(rng), True
     if direct is not None and direct[1] != AS_GIVEN:
         ports = direct[0].snapshots.ports
@@ -84,21 +90,70 @@ def explain(
     # With the ports' true places, a field only adds the direct wave to what ports alone give.
     if direct is None or direct[1] != AS_GIVEN:
         findings = _port_by_port_findings(hardware)
-        options += [Explanation(field, heard, findings) for field in fields.port_by_port()]
+        options += [
+            Explanation(field, findings, _field_support(hardware, field, False))
+            for field in fields.port_by_port()
+        ]
     if direct is not None:
         # From afar, an array's place is open along the line of sight, and the paths say more.
         doubted = has_pose and direct[1] != AS_GIVEN
-        options.append(Explanation(fields.with_images(direct[0]), heard, [], doubted, oriented))
+        room = fields.with_images(direct[0])
+        options.append(Explanation(room, [], _field_support(hardware, room, oriented), doubted))
 
     count = int(np.clip(_JUDGED_ENTRIES // hardware.channels[0].numel(), 64, _JUDGES))
     judges = np.resize(rng.permutation(fields.rows), count)
-    best = _best(options, lambda option: held_out_scores(option.model, hardware, judges, noise))
+    best = _best(options, lambda option: held_out_scores(option, hardware, judges))
     if direct is None or best is not options[-1]:
         return best
     # Only now are the walls worth a search.
     direct[0].add_mirrors(rng)
     room = fields.with_images(direct[0])
     return replace(best, model=room, findings=_room_findings(hardware, room, direct[1]))
+
+
+def _multipath(
+    hardware: Hardware, survey: Survey, pose: Pose, silent: np.ndarray, rng: np.random.Generator
+) -> list[Explanation]:
+    """As paths alone and, where that may be so, as a few clear ones in rich scattering."""
+    powers, geometry = (hardware.powers * (1 - survey.noise))[survey.heard], pose.geometry
+    spherical = hardware.measured.carrier_hz is not None and geometry.station is not None
+    support = _support(hardware, survey.rig, pose.is_known)
+    measurements = Measurements.of(survey, survey.paths, powers, silent, rng)
+    site = MultipathSite(survey.rig, measurements, pretrained_weights(), spherical)
+    options = [
+        Explanation(site, survey.findings, support, not geometry.at_station.found, survey.noise)
+    ]
+    if not survey.noise.any() and (rician := as_rician(survey)) is not None:
+        measurements = Measurements.of(survey, rician[0], powers, silent, rng)
+        site = replace(site, measurements=measurements, scattering=rician[1])
+        options.append(Explanation(site, [*survey.findings, _SCATTERING], support, True))
+    return options
+
+
+def _support(hardware: Hardware, rig: Rig, oriented: bool) -> Support:
+    link = hardware.link
+    return Support(
+        carrier=hardware.measured.carrier_hz is not None,
+        band=hardware.spacing_hz is not None,
+        delays=bool(link.band.axes),
+        station_axes=min(2, link.station.axes),
+        user_axes=min(2, link.user.axes),
+        station_polarisations=len(np.unique(rig.station.slants_deg)),
+        user_polarisations=len(np.unique(rig.user.slants_deg)),
+        orientation=oriented,
+        directions=True,
+    )
+
+
+def _field_support(hardware: Hardware, field: FieldModel, oriented: bool) -> Support:
+    """The mirror images' directions follow from geometry, whatever the array resolves."""
+    images, positions = field.images, field.neighbours.positions
+    return replace(
+        _support(hardware, field.rig, oriented),
+        station_axes=2,
+        directions=images is not None,
+        surrounding=images is not None and surround(images.ports, positions),
+    )
 
 
 def surround(ports: Float[np.ndarray, "ports 3"], positions: Float[np.ndarray, "users 3"]) -> bool:
@@ -132,36 +187,28 @@ def _best(options: list[Explanation], scores: Callable[[Explanation], np.ndarray
 
 @torch.no_grad()
 def held_out_scores(
-    model: PathModel | FieldModel, hardware: Hardware, judges: np.ndarray, noise: np.ndarray
+    option: Explanation, hardware: Hardware, judges: np.ndarray
 ) -> Float[np.ndarray, " judges"]:
     """Each judge's own place is hidden, and for a quarter of them their surroundings too.
 
     On a dense track anything interpolates, and only the second tells what carries further.
     """
-    rig, scores = replace(model.rig, uplink=False, leakage=None), []
+    rig, scores = replace(option.model.rig, uplink=False, leakage=None), []
     around = int(np.clip(len(hardware.sample) // 4, 1, _MOST_SKIPPED))
     for rows, skipped in zip(np.split(judges, [3 * len(judges) // 4]), (1, around), strict=True):
-        real = hardware.as_ideal(hardware.channels[rows])
-        # A field keeps the noise of the measurements, and paths are given it back.
-        shares = (
-            torch.from_numpy(noise[rows] * isinstance(model, PathModel))
-            .float()
-            .reshape(-1, 1, 1, 1)
+        users = np.tile(rows, DRAWS)
+        paths = option.model.paths(
+            hardware.positions[users], OwnDrops(RowNoise(0)), skipped=skipped
         )
-
-        def draw(
-            seed: int,
-            rows: np.ndarray = rows,
-            skipped: int = skipped,
-            shares: torch.Tensor = shares,
-        ) -> torch.Tensor:
-            drawn = render(model.paths(hardware.positions[rows], RowNoise(seed), skipped), rig)
-            drawn = drawn.reshape(len(rows), *hardware.channels.shape[1:])
-            drawn = unit_norm(drawn / drawn.abs().amax((1, 2, 3), keepdim=True).clamp(min=1e-38))
-            added = unit_norm(white_noise(hardware.link, len(rows), RowNoise(seed, 1)))
-            return hardware.as_ideal(drawn * (1 - shares).sqrt() + added * shares.sqrt())
-
-        scores.append(energy_scores(real, draw))
+        drawn = render(paths, rig).reshape(len(users), *hardware.channels.shape[1:])
+        drawn = unit_norm(drawn / drawn.abs().amax((1, 2, 3), keepdim=True).clamp(min=1e-38))
+        if option.noise is not None:
+            # A field keeps the noise of the measurements, and paths are given it back.
+            shares = torch.from_numpy(option.noise[users]).float()[:, None, None, None]
+            added = unit_norm(white_noise(hardware.link, len(users), RowNoise(1)))
+            drawn = drawn * (1 - shares).sqrt() + added * shares.sqrt()
+        real, drawn = hardware.as_ideal(hardware.channels[rows]), hardware.as_ideal(drawn)
+        scores.append(energy_scores(real, drawn.chunk(DRAWS)))
     return np.concatenate(scores)
 
 

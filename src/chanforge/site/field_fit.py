@@ -22,7 +22,9 @@ from chanforge.networks.magnitudes import power
 from chanforge.radio.ports import PortTable
 from chanforge.radio.render import render
 from chanforge.radio.rig import Antennas, Rig
+from chanforge.site.coverage import Coverage
 from chanforge.site.diffuse import DiffuseField
+from chanforge.site.drops import OwnDrops
 from chanforge.site.field_model import FieldModel, distances_for_gain
 from chanforge.site.gain import GainModel, gains_db_of
 from chanforge.site.images import ImageFit, Images
@@ -47,15 +49,23 @@ class FieldFit:
 
     hardware: Hardware
     rows: Int[np.ndarray, " users"]
+    vote: Coverage | None
 
     @classmethod
-    def of(cls, hardware: Hardware, heard: np.ndarray, rng: np.random.Generator) -> "FieldFit":
+    def of(
+        cls, hardware: Hardware, heard: np.ndarray, silent: np.ndarray, rng: np.random.Generator
+    ) -> "FieldFit":
+        """`silent` are the positions of all users with no path."""
         if hardware.layouts:
             described = Hardware.as_described(hardware.measured, hardware.uplink, rng).link
             link = replace(hardware.link, user=described.user, station=described.station)
             hardware = replace(hardware, link=link)
         most = max(_FEWEST_USERS, _MOST_ENTRIES // hardware.channels[0].numel())
-        return cls(hardware, np.sort(rng.permutation(np.flatnonzero(heard))[:most]))
+        everyone, vote = np.concatenate([hardware.positions[heard], silent]), None
+        if len(silent):
+            reached = np.arange(len(everyone)) < heard.sum()
+            vote = Coverage.fit(everyone, hardware.measured.bs_position, reached)
+        return cls(hardware, np.sort(rng.permutation(np.flatnonzero(heard))[:most]), vote)
 
     @property
     def positions(self) -> Float[np.ndarray, "users 3"]:
@@ -172,13 +182,13 @@ class FieldFit:
         delays = _delay_quantiles(hardware.link.band, rests) / (
             hardware.spacing_hz or UNKNOWN_SPACING_HZ
         )
-        return FieldModel(rig, neighbours, gain, diffuse, images, delays)
+        return FieldModel(rig, neighbours, gain, diffuse, images, delays, vote=self.vote)
 
 
 def _with_true_spread(model: FieldModel) -> FieldModel:
     neighbours, rng = model.neighbours, np.random.default_rng(0)
     level = replace(model, gain=GainModel.level(len(neighbours.positions)))
-    drawn = level.paths(rng.choice(neighbours.positions, 128), RowNoise(0), skipped=1)
+    drawn = level.paths(rng.choice(neighbours.positions, 128), OwnDrops(RowNoise(0)), skipped=1)
     fading = gains_db_of(render(drawn, replace(model.rig, leakage=None)))
     nearest, distances = neighbours.left_out[1].users[:, 0], model.distances(neighbours.positions)
     gain = model.gain.with_true_spread(neighbours, nearest, distances, fading, rng)

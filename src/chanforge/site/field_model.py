@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from jaxtyping import Complex, Float, Int
+from jaxtyping import Complex, Float
 from scipy.spatial.distance import cdist
 from torch import Tensor
 
@@ -18,29 +18,32 @@ from chanforge.measurement.pursuit import Channels
 from chanforge.networks.magnitudes import power
 from chanforge.radio.arrays import SPEED_OF_LIGHT, phasors, unit_vectors
 from chanforge.radio.paths import Paths
+from chanforge.radio.patterns import Pattern
+from chanforge.radio.render import render
 from chanforge.radio.rig import Rig
-from chanforge.site.diffuse import DiffuseField
+from chanforge.site.coverage import Coverage
+from chanforge.site.diffuse import WAVES, DiffuseField
+from chanforge.site.drops import Drops, Purpose, SharedDrops
 from chanforge.site.gain import GainModel
 from chanforge.site.images import Images
-from chanforge.site.keyed_noise import KeyedNoise
-from chanforge.site.neighbours import Nearby, Neighbours, any_row
+from chanforge.site.interface import Site
+from chanforge.site.neighbours import Nearby, Neighbours
 from chanforge.training.randomness import RowNoise
 
-# Plane waves that stand for the diffuse rest on another rig, and that make it fade along a route.
-_WAVES = 24
 _ELEVATION_SPREAD = 0.3
 # The most wavelengths over which a field can keep its phase.
 _SLOWEST = 2
 
 
 @dataclass(frozen=True, eq=False)
-class FieldModel:
+class FieldModel(Site):
     """Its arithmetic is light beside `render`'s, and stays on the CPU.
 
     Attributes:
         delays_s: quantiles of the diffuse rest's delays.
         borrowed: the share of a draw that the neighbours lend under new phases. With none, they
             are interpolated in phase.
+        vote: on coverage, where some measured users had no path.
     """
 
     rig: Rig
@@ -50,63 +53,70 @@ class FieldModel:
     images: Images | None
     delays_s: Float[np.ndarray, " quantiles"]
     borrowed: float = 0.0
+    vote: Coverage | None = None
 
     def paths(
         self,
         positions: Float[np.ndarray, "users 3"],
-        noise: RowNoise,
+        drops: Drops,
+        portable: bool = False,
         skipped: int = 0,
-        portable: bool = False,
     ) -> Paths:
-        count = len(positions)
-        nearby = self.neighbours.near(positions, noise.uniform(count), skipped)
-        cycles = noise.uniform(*nearby.users.shape) if self.borrowed else None
-        parts = self._expected(positions, nearby, noise.normal(count), cycles, skipped)
-        if portable:
-            return self._portable(positions, noise, self.rig.wavelength_m, *parts)
-        # No measurement shows the phase that a whole channel has.
-        turns = phasors(torch.from_numpy(noise.uniform(count)))
-        return _turned(
-            self._with_rest(positions, self.diffuse.covariance.draw(count, noise), *parts), turns
-        )
-
-    def paths_along(
-        self,
-        positions: Float[np.ndarray, "users 3"],
-        routes: Int[np.ndarray, " users"],
-        seed: int,
-        wavelength_m: float,
-        portable: bool = False,
-    ) -> Paths:
-        """The rest is a sum of plane waves from all round, which gives it Jakes' correlation."""
-        count, noise = len(positions), KeyedNoise(seed, routes)
-        nearby, cycles = self.neighbours.near(positions, noise.uniform(count)), None
+        count, noise, offsets = len(positions), drops.noise(), positions - self.neighbours.area[0]
+        shared = drops if isinstance(drops, SharedDrops) else None
+        wavelength_m = (shared or self.rig).wavelength_m
+        hidden = skipped and skipped * self.neighbours.burst
+        nearby, cycles = self.neighbours.near(positions, noise.uniform(count), hidden), None
         if self.borrowed:
-            keys = (routes.repeat(nearby.users.shape[1]), nearby.users.ravel())
-            luck = KeyedNoise(seed + 2, *keys).uniform(*nearby.users.shape, 2)
-            arrivals = unit_vectors(2 * math.pi * luck[..., 0], 0 * luck[..., 0])
-            cycles = luck[..., 1] + self._cycles_along(positions, arrivals, wavelength_m)
-        parts = self._expected(positions, nearby, noise.normal(count), cycles)
+            cycles = drops.steady(Purpose.PHASES, nearby.users)
+        if cycles is not None and shared:
+            bearings = 2 * math.pi * shared.steady(Purpose.BEARINGS, nearby.users)
+            arrivals = unit_vectors(bearings, 0 * bearings)
+            cycles = cycles + self._cycles_along(positions, arrivals, wavelength_m)
+        parts = self._expected(positions, nearby, noise.normal(count), cycles, skipped)
+        if shared and not shared.reached and self.vote is not None:
+            fades = torch.from_numpy(self.vote.fades(positions, noise.uniform(count))).float()
+            for part in parts:
+                part *= fades.reshape(-1, *[1] * (part.ndim - 1))
         if portable:
             return self._portable(positions, noise, wavelength_m, *parts)
-        bearings = 2 * math.pi * (np.arange(_WAVES) + noise.uniform(count, 1)) / _WAVES
-        waves = self._plane_waves(positions, unit_vectors(bearings, 0 * bearings), wavelength_m)
-        if not self.borrowed and self.diffuse.kriging.length > _SLOWEST * wavelength_m:
+        # No measurement shows the phase that a whole channel has.
+        turns = phasors(torch.from_numpy(noise.uniform(count)))
+        if shared and not self.borrowed and self.diffuse.kriging.length > _SLOWEST * wavelength_m:
             # No wave is so smooth: the snapshots' phases were lost, and one is given back.
-            picks = torch.from_numpy(any_row(_WAVES, noise.uniform(count, 1)))
-            parts[1].mul_(waves.gather(1, picks)[..., None, None])
-        fresh = torch.empty_like(parts[1])
-        for route in np.unique(routes):
-            own = KeyedNoise(seed + 1, np.full(_WAVES, route), np.arange(_WAVES))
-            rows = routes == route
-            fresh[rows] = torch.tensordot(waves[rows], self.diffuse.covariance.draw(_WAVES, own), 1)
-        return self._with_rest(positions, fresh / _WAVES**0.5, *parts)
+            wave = torch.from_numpy(shared.plane_waves(Purpose.BEARINGS, offsets, 1))
+            parts[1].mul_(wave[..., None, None])
+        fresh = self.diffuse.covariance.draw_for(offsets, drops)
+        return _turned(self._with_rest(positions, fresh, *parts), turns)
 
-    def mean(self, positions: Float[np.ndarray, "users 3"]) -> Paths:
+    def coverage(self, positions: Float[np.ndarray, "users 3"]) -> Float[np.ndarray, " users"]:
+        return np.ones(len(positions)) if self.vote is None else self.vote.chance(positions)
+
+    def mean(
+        self, positions: Float[np.ndarray, "users 3"], rig: Rig | None = None
+    ) -> Complex[np.ndarray, "users rx tx *subcarriers"] | None:
+        if rig is not None:
+            return None
         zeros = np.zeros(len(positions), np.float32)
         nearby = self.neighbours.near(positions, zeros)
         amplitudes, rest, scales = self._expected(positions, nearby, zeros, None)
-        return self._with_rest(positions, torch.zeros_like(rest), amplitudes, rest, scales)
+        paths = self._with_rest(positions, torch.zeros_like(rest), amplitudes, rest, scales)
+        return render(paths, self.rig).numpy()
+
+    @property
+    def station(self) -> Float[np.ndarray, "3"] | None:
+        return self.neighbours.station if self.images is None else self.images.ports.mean(0)
+
+    def sources(self) -> Float[np.ndarray, "sources 4"]:
+        return np.zeros((0, 4)) if self.images is None else self.images.of_station()
+
+    def with_patterns(self, station: Pattern | None, user: Pattern | None) -> "FieldModel":
+        """Port by port, there is no direction to look a pattern up in."""
+        return (
+            self
+            if self.images is None
+            else replace(self, rig=self.rig.with_patterns(station, user))
+        )
 
     def _expected(
         self,
@@ -178,17 +188,17 @@ class FieldModel:
         coupled = self._couplings.square().mean()
         sizes = (power(amplitudes).mean(2) / coupled).sqrt() * amplitudes.sum(2).sgn()
         angles = (
-            2 * math.pi * noise.uniform(count, 2, _WAVES),
-            _ELEVATION_SPREAD * noise.normal(count, 2, _WAVES),
+            2 * math.pi * noise.uniform(count, 2, WAVES),
+            _ELEVATION_SPREAD * noise.normal(count, 2, WAVES),
         )
         departures, arrivals = unit_vectors(*angles).swapaxes(0, 1)
         share = squared_norms(rest) + scales.flatten(1).square() @ self.diffuse.port_shares()
         gains = self._plane_waves(positions, arrivals, wavelength_m) * torch.from_numpy(
-            noise.complex_normal(count, _WAVES)
+            noise.complex_normal(count, WAVES)
         )
-        gains *= (share / (coupled * ports * tones * _WAVES)).sqrt()[:, None]
+        gains *= (share / (coupled * ports * tones * WAVES)).sqrt()[:, None]
         delays = np.interp(
-            noise.uniform(count, _WAVES), np.linspace(0, 1, len(self.delays_s)), self.delays_s
+            noise.uniform(count, WAVES), np.linspace(0, 1, len(self.delays_s)), self.delays_s
         )
         delays = torch.from_numpy(delays).float().maximum(images.delays_s[:, :1])
         far = torch.full_like(delays, 1e6)

@@ -9,6 +9,8 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.spatial import KDTree
 
+from chanforge.measurement.places import one_from_each_place
+
 NEAREST = 16
 _TUNING_USERS = 2000
 _RISES = (1.0, 4.0, 16.0, 64.0)
@@ -107,6 +109,13 @@ class Neighbours:
     @property
     def places(self) -> int:
         return int(self._tree.n)
+
+    @cached_property
+    def burst(self) -> int:
+        """How many of the `places` usually lie so close that hiding one should hide them all."""
+        return round(
+            self.places / len(one_from_each_place(self.positions, np.random.default_rng(0)))
+        )
 
     @cached_property
     def spacing(self) -> float:

@@ -6,7 +6,7 @@ narrows its spread does worse. Two distances are added: how far two channels are
 parallel, and how they differ in sparsity, rank and coherence across the band.
 """
 
-from collections.abc import Callable
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -17,15 +17,15 @@ from chanforge.measurement.aperture import unit_norm
 from chanforge.measurement.pursuit import Channels
 from chanforge.networks.magnitudes import power
 
-_DRAWS = 4
+DRAWS = 4
 _TONES = 16
 
 
-def energy_scores(real: Channels, draw: Callable[[int], Channels]) -> Float[np.ndarray, " users"]:
-    """For each user, where less is better. `draw` gives their channels under a numbered seed."""
+def energy_scores(real: Channels, drawn: Sequence[Channels]) -> Float[np.ndarray, " users"]:
+    """For each user, where less is better. `drawn` holds `DRAWS` channels for each."""
     tones = real.any(0).any(0).any(0).nonzero()[:, 0]
     tones = tones[:: 1 + (len(tones) - 1) // _TONES]
-    sets = [unit_norm(some[..., tones]) for some in (real, *map(draw, range(_DRAWS)))]
+    sets = [unit_norm(some[..., tones]) for some in (real, *drawn)]
     traits = [_traits(some) for some in sets]
     spread = (traits[0].var(0) + 0.01).mul(2 * traits[0].shape[1]).sqrt()
 
@@ -37,9 +37,9 @@ def energy_scores(real: Channels, draw: Callable[[int], Channels]) -> Float[np.n
         unlike = (1 - overlap / norms.clamp(min=1e-30)).clamp(min=0).sqrt()
         return unlike + ((traits[first] - traits[second]) / spread).norm(dim=1)
 
-    draws = range(1, 1 + _DRAWS)
+    draws = range(1, 1 + DRAWS)
     return (
-        torch.stack([distance(0, n) - distance(n, 1 + n % _DRAWS) / 2 for n in draws])
+        torch.stack([distance(0, n) - distance(n, 1 + n % DRAWS) / 2 for n in draws])
         .mean(0)
         .numpy()
     )

@@ -13,7 +13,7 @@ from safetensors.numpy import save
 from chanforge.errors import InputError
 from chanforge.storage.atomic import PathLike, atomic_path
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,12 @@ class TrainingSettings:
         if self.soap:
             return Soap(weights, self.betas, self.weight_decay)
         return torch.optim.AdamW(
-            weights, 0.0, self.betas, weight_decay=self.weight_decay, amsgrad=self.amsgrad, fused=True
+            weights,
+            0.0,
+            self.betas,
+            weight_decay=self.weight_decay,
+            amsgrad=self.amsgrad,
+            fused=True,
         )
 
     def rate_at(self, step: int) -> float:
@@ -111,10 +116,14 @@ class _Run:
         # The CPU's generator reads 32 bits of a seed. An odd stride keeps ranks and seeds apart.
         self._generator = torch.Generator(device).manual_seed(seed + 0x9E3779B1 * group.rank)
 
-        self._learners = {"learner": Learner(network, batch_loss, process_group, settings.optimiser)}
+        self._learners = {
+            "learner": Learner(network, batch_loss, process_group, settings.optimiser)
+        }
         self._turns = [self._learners["learner"]]
         if adversary is not None:
-            rival = Learner(adversary.network, adversary.batch_loss, process_group, settings.optimiser)
+            rival = Learner(
+                adversary.network, adversary.batch_loss, process_group, settings.optimiser
+            )
             self._learners["adversary"] = rival
             self._turns[:0] = [rival] * adversary.turns
 

@@ -81,9 +81,9 @@ def _of_paths(
     lender: Lender, grid: BeamGrid, positions: np.ndarray, key: int, skipped: int
 ) -> tuple[Tensor, ...]:
     """Paths go straight into their cells, which is sharper and quicker than by way of channels."""
-    lender, own = lender.unredrawn(), _DRAWS - _FURTHER
-    draws = [lender.waves(positions.repeat(own, axis=0), key, skipped)]
-    draws += [lender.waves(positions, key, skipped + 1 + rank) for rank in range(_FURTHER)]
+    own = _DRAWS - _FURTHER
+    draws = [lender.drawn(positions.repeat(own, axis=0), key, skipped)]
+    draws += [lender.moved(positions, key, skipped + 1 + rank) for rank in range(_FURTHER)]
     shares, frequencies, levels = (
         torch.cat([part.unflatten(0, (len(positions), -1)) for part in column], 1)
         for column in zip(*draws, strict=True)

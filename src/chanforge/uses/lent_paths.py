@@ -15,13 +15,14 @@ from chanforge.networks.magnitudes import power
 from chanforge.radio.paths import Paths
 from chanforge.radio.render import port_coefficients, render
 from chanforge.radio.rig import Antennas
-from chanforge.site.path_model import PathModel
-from chanforge.site.sources import Kind
+from chanforge.site.drops import OwnDrops
+from chanforge.site.multipath.campaign import DRAWN_PATHS
+from chanforge.site.multipath.model import MultipathSite
+from chanforge.site.multipath.sources import Hypothesis
+from chanforge.training.randomness import RowNoise
 from chanforge.uses.lattice import Lattice
 from chanforge.uses.site_draws import noise_for, row_runs, split_level
 
-# A kernel this sharp always chooses the nearest measurement.
-_NEAREST_ONLY = 1000.0
 _LENT_PATHS = 8
 _MOST_REHEARSED = 400
 TRAITS = 5
@@ -84,7 +85,7 @@ def strength(shares: Tensor) -> Tensor:
 class Lender:
     """A default model made of paths. `skipped` passes over that many nearest measurements."""
 
-    paths: PathModel
+    site: MultipathSite
     lattice: Lattice
     device: torch.device
 
@@ -92,75 +93,76 @@ class Lender:
     def of(cls, model: Model) -> "Lender | None":
         """None for any other model, and for arrays that are no even lines or panels."""
         generator, lattice = model.generator, Lattice.of(model)
-        if isinstance(generator, SiteGenerator) and isinstance(generator.model, PathModel):
-            return cls(generator.model, lattice, model.device) if lattice.exact else None
+        if isinstance(generator, SiteGenerator) and isinstance(generator.site, MultipathSite):
+            return cls(generator.site, lattice, model.device) if lattice.exact else None
         return None
 
     @property
     def positions(self) -> Float[np.ndarray, "measured 3"]:
-        """Of the measurements that have paths to lend."""
-        return self.paths.drafts.neighbours.positions
-
-    def nearest_only(self) -> "Lender":
-        kernel = replace(self.paths.donor_kernel, sharpness=_NEAREST_ONLY, radial=1.0)
-        return replace(self, paths=replace(self.paths, donor_kernel=kernel))
-
-    def unredrawn(self) -> "Lender":
-        """Without the diffusion, for a caller who allows for the drafts' errors in its own way."""
-        return replace(self, paths=replace(self.paths, redrawing=None))
+        """Of the measurements, which `Loans.donors` count."""
+        return self.site.measurements.positions[self.site.measurements.rows]
 
     def some_measured(self) -> Int[np.ndarray, " rows"]:
-        """Rows of `positions`, one for each place: a second there would give the first away."""
-        rows = np.unique(self.paths.drafts.neighbours.near(self.positions).users[:, 0])
+        """Rows of `positions` with a path, one for each place: a second would give it away."""
+        heard = self.positions[self.site.measurements.campaign.heard]
+        rows = np.unique(self._nearest(heard, 1))
         return np.random.default_rng(0).permutation(rows)[:_MOST_REHEARSED]
 
     def loans(self, places: Float[np.ndarray, "*places 3"], donors: int) -> Loans:
         """The strongest paths of that many nearest measurements."""
-        lender, drafts, flat = (
-            self.nearest_only().unredrawn(),
-            self.paths.drafts,
-            places.reshape(-1, 3),
-        )
-        parts = []
-        for rank, rows in enumerate(drafts.neighbours.near(flat).users.T[:donors]):
-            shares, frequencies, level = (part.cpu() for part in lender.waves(flat, 0, rank))
+        association, flat, parts = self.site.association, places.reshape(-1, 3), []
+        for rank, rows in enumerate(self._nearest(flat, donors).T):
+            shares, frequencies, level = (part.cpu() for part in self.moved(flat, 0, rank))
             shares, kept = shares.topk(min(_LENT_PATHS, shares.shape[1]))
-            walked = np.linalg.norm(flat - self.positions[rows], axis=1) / drafts.neighbours.spacing
-            kinds = drafts.sources.kinds[rows].cpu().gather(1, kept)
+            walked = (
+                np.linalg.norm(flat - self.positions[rows], axis=1) / association.campaign.spacing_m
+            )
+            drawn = kept.clamp(max=DRAWN_PATHS - 1)
+            is_direct = association.is_direct[rows].gather(1, drawn) & (kept == drawn)
+            kinds = association.log_chances.argmax(2)[rows].gather(1, drawn) * (kept == drawn)
             traits = [
                 strength(shares),
-                torch.tensor(walked + 0.2).float().log()[:, None].expand_as(kept),
+                torch.tensor(2 * walked + 0.2).float().log()[:, None].expand_as(kept),
+                is_direct,
+                ~is_direct & (kinds < Hypothesis.CORNER),
+                ~is_direct & (kinds >= Hypothesis.CORNER) & (kinds < Hypothesis.ODD),
             ]
-            traits += [kinds == kind for kind in (Kind.DIRECT, Kind.CLUSTER, Kind.POINT)]
             frequencies = frequencies.take_along_dim(kept[..., None], 1)
-            parts.append((torch.tensor(rows), level, frequencies, torch.stack(traits, 2)))
+            parts.append((rows, level, frequencies, torch.stack(traits, 2)))
         columns = (torch.stack(column, 1) for column in zip(*parts, strict=True))
         return Loans(*(column.unflatten(0, places.shape[:-1]) for column in columns))
 
-    def channels(
-        self, positions: Float[np.ndarray, "users 3"], key: int, skipped: int = 0
+    def measured_at(
+        self, positions: Float[np.ndarray, "users 3"], key: int = 0
     ) -> tuple[Tensor, Tensor]:
-        """One draw at each position, split as by `split_level`."""
-        rig, parts = self.paths.rig, []
+        """The nearest measurement's own paths under new phases, split as by `split_level`."""
+        rig, parts = self.site.rig, []
         for rows in row_runs(len(positions), max(math.prod(rig.channel_shape), 1024)):
-            paths = self.paths.paths(positions[rows], noise_for(7, key, rows.start), skipped)
+            paths = self._extrapolated(positions[rows], 0, noise_for(7, key, rows.start))
             parts.append(split_level(render(paths, rig), self.device))
         shapes, levels = map(torch.cat, zip(*parts, strict=True))
         return shapes, levels
 
-    def measured_at(self, positions: Float[np.ndarray, "users 3"]) -> tuple[Tensor, Tensor]:
-        """The nearest measurement's own paths, under new phases."""
-        return self.nearest_only().unredrawn().channels(positions, 0)
-
-    def waves(
-        self, positions: Float[np.ndarray, "users 3"], key: int, skipped: int = 0
-    ) -> PlaneWaves:
+    def drawn(self, positions: Float[np.ndarray, "users 3"], key: int, skipped: int) -> PlaneWaves:
         """One draw at each position, without any diffuse part."""
-        noise = noise_for(8, key, skipped)
-        return self._as_waves(self.paths.paths(positions, noise, skipped, portable=True))
+        drops = OwnDrops(noise_for(8, key, skipped))
+        return self._as_waves(self.site.paths(positions, drops, True, skipped))
+
+    def moved(self, positions: Float[np.ndarray, "users 3"], key: int, skipped: int) -> PlaneWaves:
+        """The paths of the nearest measurement after the `skipped` ones."""
+        return self._as_waves(self._extrapolated(positions, skipped, noise_for(9, key, skipped)))
+
+    def _extrapolated(self, positions: np.ndarray, skipped: int, noise: RowNoise) -> Paths:
+        users = self._nearest(positions, 1 + skipped)[:, -1]
+        return self.site.extrapolated(positions, users, OwnDrops(noise))
+
+    def _nearest(self, positions: np.ndarray, count: int) -> Int[Tensor, "users count"]:
+        measurements = self.site.measurements
+        offsets = torch.from_numpy(positions - measurements.origin).float()
+        return measurements.campaign.nearest_heard(offsets, count)
 
     def _as_waves(self, paths: Paths) -> PlaneWaves:
-        rig, lattice = self.paths.rig, self.lattice
+        rig, lattice = self.site.rig, self.lattice
         way = -1 if rig.uplink else 1
         user, station = (lattice.rx, lattice.tx)[::way]
         few = replace(rig, user=_corner(rig.user, user), station=_corner(rig.station, station))

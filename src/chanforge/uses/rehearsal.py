@@ -130,9 +130,7 @@ class _Pool:
         true = places[:, None] + errors * rng.normal(size=(*errors.shape[:2], 3)) * [1, 1, 0]
         true = true.reshape(-1, 3)
         channels, levels = (
-            channels_at(model, true, 0)
-            if lender is None
-            else lender.nearest_only().channels(true, 1)
+            channels_at(model, true, 0) if lender is None else lender.measured_at(true, 1)
         )
 
         response = power(channels).mean(0).sqrt() * hardware_phases(model)

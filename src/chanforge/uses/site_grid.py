@@ -8,16 +8,19 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 from scipy.spatial import KDTree
+from scipy.special import ndtri
 
 from chanforge.checks import positive_number, real_number
 from chanforge.dataset.channel_set import ChannelSet
 from chanforge.errors import InputError
 from chanforge.formats.containers import WRITTEN_SUFFIXES, write_variables
+from chanforge.generators.deployment import station_shape
 from chanforge.generators.model import Model
 from chanforge.metrics.quantities import quantities
 from chanforge.metrics.users import Users, View
 from chanforge.progress import track
 from chanforge.radio.beamspace import to_beamspace
+from chanforge.site.interface import QUANTILES
 from chanforge.storage.atomic import PathLike, atomic_path
 from chanforge.uses.likeness import Viewer
 from chanforge.uses.site_draws import channels_at, row_runs
@@ -37,8 +40,9 @@ class SiteGrid:
         x_m, y_m: the centres, in the model's metres (UTM, if it was measured in degrees).
         positions: (rows, columns, 3), in the coordinates of the measurements.
         layers: (rows, columns) for each figure, NaN far from every measurement: `coverage`,
-            `gain_db`, `beam`, `doubt` and, with several subcarriers, `delay_spread_ns` (or
-            `delay_spread_taps`, if their spacing is unknown).
+            `gain_db`, `gain_low_db`, `gain_high_db`, `uncertainty_db` (half of that range), `beam`,
+            `doubt` and, with several subcarriers, `delay_spread_ns` (or `delay_spread_taps`, if
+            their spacing is unknown).
     """
 
     x_m: Float[np.ndarray, " columns"]
@@ -109,9 +113,8 @@ def site_grid(model: Model, *, step: Any = None, height: Any = None) -> SiteGrid
     places = positions[known]
     figures = {"coverage": model.generator.coverage_chance(places)} | _drawn_figures(model, places)
     # Without a forecast of the method's own, `predict` would count more draws than a map needs.
-    if model.generator.forecast(places[:1]) is not None:
-        prediction = model.predict(places, top=1)
-        figures |= {"gain_db": prediction.gain_db, "beam": prediction.beams[:, 0]}
+    if (forecast := model.generator.forecast(places, station_shape(model.layout))) is not None:
+        figures |= _gain_layers(forecast.gains_db) | {"beam": forecast.beams.argmax(1)}
     layers = {name: np.full((len(y), len(x)), np.nan) for name in figures}
     for name, values in figures.items():
         np.place(layers[name], known, values)
@@ -119,8 +122,14 @@ def site_grid(model: Model, *, step: Any = None, height: Any = None) -> SiteGrid
     return SiteGrid(x, y, step, coordinates, model.layout.projection_epsg is not None, layers)
 
 
+def _gain_layers(gains_db: Float[np.ndarray, "places 3"]) -> dict[str, np.ndarray]:
+    low, median, high = gains_db.T
+    ends = {"gain_low_db": low, "gain_high_db": high, "uncertainty_db": (high - low) / 2}
+    return {"gain_db": median} | ends
+
+
 def _drawn_figures(model: Model, positions: Float[np.ndarray, "places 3"]) -> dict[str, np.ndarray]:
-    """The mean gain, the strongest beam, the doubt, and the median delay spread."""
+    """The gain, the strongest beam, the doubt, and the median delay spread."""
     viewer, parts = Viewer(model), []
     for rows in track(
         list(row_runs(len(positions), _DRAWS * math.prod(model.channel_shape))), "Mapping"
@@ -131,9 +140,11 @@ def _drawn_figures(model: Model, positions: Float[np.ndarray, "places 3"]) -> di
         beams = beams.reshape(
             -1, _DRAWS, *model.channel_shape[:2], math.prod(model.channel_shape[2:])
         ).sum((1, 4))
-        level = levels.view(-1, _DRAWS).mean(1).numpy(force=True)
-        figures = {
-            "gain_db": 10 * (level / math.log(10) + math.log10(beams[0].size)),
+        level = levels.view(-1, _DRAWS).numpy(force=True)
+        gains_db = 10 * (level / math.log(10) + math.log10(beams[0].size))
+        # So few draws have no 10% point, so a normal law is fitted to them.
+        spread = np.outer(gains_db.std(1, ddof=1), ndtri(QUANTILES))
+        figures = _gain_layers(gains_db.mean(1, keepdims=True) + spread) | {
             "beam": beams.max(1 + model.layout.is_uplink()).argmax(1),
             "doubt": viewer.doubt(channels, _DRAWS),
         }

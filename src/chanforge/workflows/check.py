@@ -32,7 +32,6 @@ from chanforge.workflows.learning_curve import CurvePoint, learning_curve
 logger = logging.getLogger(__name__)
 
 BASELINES = ("paths", "gmm", "nearest", "noise")
-SHORT_STEPS = 600
 FEWEST_TO_CHECK = 30
 # In standard deviations. The best of 20 tests passes it by chance under once in a hundred.
 POSITION_EVIDENCE = 3.5
@@ -120,11 +119,11 @@ def check(
     """Cross-validate the default generator against the quick baselines.
 
     The arguments are those of `fit` for the default, and every baseline is told the same of the
-    arrays. Unless `steps` is among the `settings`, each of the six fits is a shortened one.
+    arrays.
     """
     ends = {"bs_side": bs_side, "bs_ports": bs_ports, "ue_ports": ue_ports}
     seed, measured = checked_seed(seed), measured_rows(described_set(measured, **ends))
-    settings = {"steps": SHORT_STEPS} | {k: v for k, v in settings.items() if v is not None}
+    settings = {k: v for k, v in settings.items() if v is not None}
     find_method(DEFAULT_METHOD).settings(DEFAULT_METHOD, settings)
     positions, view = measured.require_positions(), View.by_port_tables(measured)
     noise = RealNoise.find(measured, view, settings.get("snr"))

@@ -86,7 +86,12 @@ class Pose:
             layout, stated = _shared_with_image(found, stated)
             offsets = found.fits.offsets[0]
             found, is_image = None, False
-        at_station = Mounting(stated_steps(layout, stated), is_told)
+        assumed = stated
+        if given is not None and not is_told:
+            # A sector most likely faces its users.
+            x, y, _ = (positions - given).mean(0)
+            assumed = replace(stated, bearing_deg=math.degrees(math.atan2(y, x)))
+        at_station = Mounting(stated_steps(layout, assumed), is_told)
         if found is not None:
             is_kept = found.answers["place"] in ("stated", "raised")
             station, offsets = given if is_kept else found.station, found.fits.offsets[0]
