@@ -21,10 +21,10 @@ from pretraining.rays import Rays
 from pretraining.statistical import statistical_site
 
 _STATISTICAL_SHARE = 0.22
-_BATCH, _HELD_OUT = 128, 96
-# Examples cost a third as much to make as to learn from, so each is used a few times.
-_KEPT, _STEPS_PER_CAMPAIGN = 24_000, 2
-_REPORT_STEPS = 500
+_BATCH, _HELD_OUT = 128, 64
+# Each step makes one campaign, and learns from this many: from fewer it would learn their quirks.
+_KEPT = 1500
+_REPORT_STEPS = 1000
 
 Examples = tuple[Tensor, ...]
 
@@ -46,15 +46,13 @@ def campaigns(sites: list[Rays], rng: np.random.Generator) -> Iterator[Examples]
 def batches(sites: list[Rays], rng: np.random.Generator) -> Iterator[Examples]:
     """Each mixes many campaigns."""
     made = campaigns(sites, rng)
-    first = zip(*(next(made) for _ in range(_KEPT // _HELD_OUT)), strict=True)
-    kept = [torch.cat(parts) for parts in first]
-    for step in count():
-        if step % _STEPS_PER_CAMPAIGN == 0:
-            start = step // _STEPS_PER_CAMPAIGN * _HELD_OUT % _KEPT
-            for part, new in zip(kept, next(made), strict=True):
-                part[start : start + _HELD_OUT] = new
-        rows = torch.from_numpy(rng.integers(_KEPT, size=_BATCH))
-        yield tuple(part.index_select(0, rows) for part in kept)
+    kept = [part.new_empty(_KEPT, *part.shape) for part in next(made)]
+    for number, examples in enumerate(made):
+        for part, new in zip(kept, examples, strict=True):
+            part[number % _KEPT] = new
+        if number >= _BATCH:
+            rows = torch.from_numpy(rng.integers(min(number, _KEPT) * _HELD_OUT, size=_BATCH))
+            yield tuple(part.flatten(0, 1).index_select(0, rows) for part in kept)
 
 
 def losses(network: PathNetwork, examples: Examples, generator: torch.Generator) -> Losses:
@@ -68,7 +66,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sites", type=Path, help="the folder that pretraining.tracing wrote")
     parser.add_argument("weights", type=Path)
-    parser.add_argument("--steps", type=int, default=20_000)
+    parser.add_argument("--steps", type=int, default=15_000)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--validation", type=Path, help="a folder of other sites to report on")
     args = parser.parse_args()
@@ -79,7 +77,7 @@ def main() -> None:
     with seeded_weights(args.seed):
         network = PathNetwork()
     unseen = campaigns(read(args.validation or args.sites), np.random.default_rng(0))
-    judged = [next(unseen) for _ in range(40)]
+    judged = [next(unseen) for _ in range(120)]
     made, steps = batches(read(args.sites), np.random.default_rng([args.seed, 1])), count(1)
     recent: list[Tensor] = []
 
@@ -106,7 +104,7 @@ def main() -> None:
         return each.total().mean()
 
     settings = TrainingSettings(
-        args.steps, 3e-3, "linear", 0.01, weight_decay=0.03, betas=(0.95, 0.99), soap=True
+        args.steps, 1.6e-3, "linear", 0.01, weight_decay=0.03, betas=(0.95, 0.99), soap=True
     )
     train(network, batch_loss, settings, args.seed)
     report(args.steps)
