@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 
 from chanforge import ris
+from chanforge.learning.digests import fingerprint
 from chanforge.ris.system import end_to_end
-from chanforge.training.fingerprints import fingerprint
 from chanforge.workflows.experiments import double_ris
 from chanforge.workflows.outputs import make_folder
 

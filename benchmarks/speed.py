@@ -30,9 +30,9 @@ import numpy as np
 import torch
 
 import chanforge
-from chanforge.generators.registry import DEFAULT_METHOD
+from chanforge.learning.devices import choose_device
+from chanforge.methods import DEFAULT_METHOD
 from chanforge.radio.ports import PortTable
-from chanforge.training.devices import choose_device
 
 CASES = ("narrowband", "wideband", "routes")
 ROUNDS = 3

@@ -10,12 +10,12 @@ import torch
 from safetensors.numpy import save_file
 from torch import Tensor
 
+from chanforge.learning.loop import TrainingSettings, train
+from chanforge.learning.randomness import seeded_weights
+from chanforge.learning.weights import export_weights
 from chanforge.site.multipath.association import Association
 from chanforge.site.multipath.features import Features, Surroundings
 from chanforge.site.multipath.network import Losses, PathNetwork, Truth
-from chanforge.training.loop import TrainingSettings, train
-from chanforge.training.randomness import seeded_weights
-from chanforge.training.weights import export_weights
 from pretraining.campaigns import measured_and_held_out
 from pretraining.rays import Rays
 from pretraining.statistical import statistical_site

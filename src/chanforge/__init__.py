@@ -5,33 +5,33 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from chanforge.dataset.channel_set import ChannelSet as ChannelSet
-    from chanforge.dataset.files import load as load
+    from chanforge.dataset.loading import load as load
     from chanforge.dataset.sionna import from_sionna_cfr as from_sionna_cfr
     from chanforge.dataset.sionna import from_sionna_cir as from_sionna_cir
     from chanforge.dataset.splitting import split as split
     from chanforge.errors import InputError as InputError
+    from chanforge.estimation.covariances import Covariances as Covariances
+    from chanforge.estimation.estimate import EstimatedChannels as EstimatedChannels
     from chanforge.exchange.path_files import load_paths as load_paths
     from chanforge.exchange.path_files import load_rig as load_rig
-    from chanforge.generators.model import Model as Model
-    from chanforge.generators.model import fit as fit
-    from chanforge.generators.model import load_model as load_model
+    from chanforge.learning.checkpoints import checkpoints as checkpoints
+    from chanforge.localisation.locate import Locations as Locations
+    from chanforge.mapping.planning import Plan as Plan
+    from chanforge.mapping.site_map import SiteMap as SiteMap
+    from chanforge.model import Model as Model
+    from chanforge.model import fit as fit
+    from chanforge.model import load_model as load_model
     from chanforge.radio.paths import Paths as Paths
     from chanforge.radio.render import render as render
     from chanforge.radio.rig import Rig as Rig
     from chanforge.reporting.overview import inspect as inspect
-    from chanforge.reporting.site_map import SiteMap as SiteMap
     from chanforge.simulation.simulator import simulate as simulate
-    from chanforge.tasks.alignment import Aligner as Aligner
-    from chanforge.tasks.beam_prediction import BeamPredictor as BeamPredictor
-    from chanforge.tasks.compression import Compressor as Compressor
+    from chanforge.tasks.alignment.model import Aligner as Aligner
+    from chanforge.tasks.beam_prediction.model import BeamPredictor as BeamPredictor
+    from chanforge.tasks.compression.model import Compressor as Compressor
     from chanforge.tasks.feedback.model import FeedbackCodec as FeedbackCodec
-    from chanforge.tasks.prediction import ChannelPredictor as ChannelPredictor
+    from chanforge.tasks.prediction.model import ChannelPredictor as ChannelPredictor
     from chanforge.tasks.training import train_task as train_task
-    from chanforge.training.checkpoints import checkpoints as checkpoints
-    from chanforge.uses.covariances import Covariances as Covariances
-    from chanforge.uses.estimation import EstimatedChannels as EstimatedChannels
-    from chanforge.uses.location import Locations as Locations
-    from chanforge.uses.planning import Plan as Plan
     from chanforge.workflows.augment import augment as augment
     from chanforge.workflows.augment import augment_to as augment_to
     from chanforge.workflows.check import check as check
@@ -42,34 +42,34 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that handling files never waits for torch.
 _HOMES = {
-    "Aligner": "tasks.alignment",
-    "BeamPredictor": "tasks.beam_prediction",
-    "ChannelPredictor": "tasks.prediction",
+    "Aligner": "tasks.alignment.model",
+    "BeamPredictor": "tasks.beam_prediction.model",
+    "ChannelPredictor": "tasks.prediction.model",
     "ChannelSet": "dataset.channel_set",
-    "Compressor": "tasks.compression",
-    "Covariances": "uses.covariances",
-    "EstimatedChannels": "uses.estimation",
+    "Compressor": "tasks.compression.model",
+    "Covariances": "estimation.covariances",
+    "EstimatedChannels": "estimation.estimate",
     "FeedbackCodec": "tasks.feedback.model",
     "InputError": "errors",
-    "Locations": "uses.location",
-    "Model": "generators.model",
+    "Locations": "localisation.locate",
+    "Model": "model",
     "Paths": "radio.paths",
-    "Plan": "uses.planning",
+    "Plan": "mapping.planning",
     "Rig": "radio.rig",
-    "SiteMap": "reporting.site_map",
+    "SiteMap": "mapping.site_map",
     "augment": "workflows.augment",
     "augment_to": "workflows.augment",
     "check": "workflows.check",
-    "checkpoints": "training.checkpoints",
+    "checkpoints": "learning.checkpoints",
     "demo": "workflows.demo",
     "evaluate": "workflows.evaluate",
     "feedback_curve": "workflows.feedback_curve",
-    "fit": "generators.model",
+    "fit": "model",
     "from_sionna_cfr": "dataset.sionna",
     "from_sionna_cir": "dataset.sionna",
     "inspect": "reporting.overview",
-    "load": "dataset.files",
-    "load_model": "generators.model",
+    "load": "dataset.loading",
+    "load_model": "model",
     "load_paths": "exchange.path_files",
     "load_rig": "exchange.path_files",
     "render": "radio.render",

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import chanforge
-from chanforge.dataset.files import load
-from chanforge.generators.nearest import NearestGenerator
+from chanforge.baselines.nearest import NearestGenerator
+from chanforge.dataset.loading import load
 from chanforge.simulation.simulator import simulate
 
 

@@ -5,7 +5,7 @@ import pytest
 from pyproj import Geod
 
 from chanforge import ChannelSet, InputError, load
-from chanforge.dataset.files import load_positions
+from chanforge.dataset.loading import load_positions
 from chanforge.formats import degrees
 
 

@@ -6,7 +6,7 @@ import pytest
 from scipy.io import savemat
 
 from chanforge import ChannelSet, InputError, load
-from chanforge.dataset.files import load_all, load_positions
+from chanforge.dataset.loading import load_all, load_positions
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import pytest
 from scipy.io import netcdf_file, savemat
 
 from chanforge import ChannelSet, InputError, load
-from chanforge.dataset.files import load_positions
+from chanforge.dataset.loading import load_positions
 
 OFFSETS = np.array([-2e5, -1e5, 0, 1e5])
 TONES = {"subcarriers": 4, "subcarrier_spacing_hz": 1e5}

@@ -10,7 +10,7 @@ import pytest
 from scipy.io import loadmat, savemat
 
 from chanforge import ChannelSet, load
-from chanforge.dataset.files import opened
+from chanforge.dataset.loading import opened
 from chanforge.formats import hdf5, matlab
 from chanforge.formats.npy import write_npz
 

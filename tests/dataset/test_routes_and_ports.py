@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from chanforge import ChannelSet, InputError, load
-from chanforge.dataset.files import as_channel_set
+from chanforge.dataset.loading import as_channel_set
 from chanforge.dataset.routes import check_routes, read_routes
 from chanforge.dataset.tones import live_tones
 from chanforge.formats.ports import read_port_table

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from chanforge import ChannelSet, InputError, load
-from chanforge.dataset.files import load_positions
+from chanforge.dataset.loading import load_positions
 from chanforge.dataset.saving import Form, Output
 from chanforge.formats.shards import Index, new_run
 

@@ -8,10 +8,10 @@ import pytest
 from scipy.io import savemat
 
 import chanforge
-from chanforge.generators.registry import Method
-from chanforge.training.loop import TrainingSettings
+from chanforge.learning.loop import TrainingSettings
+from chanforge.methods import Method
 from chanforge.workflows.cross_validation import CrossValidation
-from chanforge.workflows.experiments.catalogue import EXPERIMENTS
+from chanforge.workflows.experiments.figures import EXPERIMENTS
 
 STEPS = 2
 SHORT_FIT = {"steps": STEPS, "sampling_steps": STEPS, "batch": 4}

@@ -8,7 +8,7 @@ import pytest
 import chanforge
 from chanforge import InputError
 from chanforge.exchange.path_files import load_paths, load_rig
-from chanforge.generators.model import Model
+from chanforge.model import Model
 from chanforge.radio.render import render
 
 MOVING = {"speed": 8.0, "snapshots": 3, "interval": 0.01}

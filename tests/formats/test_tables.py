@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from chanforge import InputError
-from chanforge.dataset.files import load_positions
+from chanforge.dataset.loading import load_positions
 from chanforge.formats.ports import read_port_table
 
 PLACES = [[1391.25, -20.5, 1.5], [-14, 2033.75, 2]]

@@ -7,10 +7,10 @@ import pytest
 
 import chanforge
 from chanforge import ChannelSet, InputError
+from chanforge.measurement.extraction import Extraction
 from chanforge.measurement.hardware import Hardware
 from chanforge.measurement.pose.estimate import Pose
 from chanforge.measurement.pose.prior import Stated
-from chanforge.measurement.survey import Survey
 from chanforge.radio.arrays import SPEED_OF_LIGHT, array_axes
 from chanforge.radio.ports import PortTable
 
@@ -127,7 +127,7 @@ def test_satellite_fixes_change_no_spacing_and_are_corrected(given):
     logged = at + np.random.default_rng(2).normal(0, [1, 1, 2], at.shape)
     measured = replace(street.measured(at, bs_position=given), positions=logged)
     hardware = Hardware.of(measured, False, rng)
-    survey = Survey.of(hardware, Pose.of(hardware, rng), None)
+    survey = Extraction.of(hardware, Pose.of(hardware, rng), None)
     geometry = survey.optics.geometry
     assert np.linalg.norm(geometry.at_station.steps, axis=1) == pytest.approx(0.5, abs=1e-4)
     assert (survey.positions - at)[:, 2].std() < 0.3
@@ -139,7 +139,7 @@ def test_satellite_fixes_change_no_spacing_and_are_corrected(given):
 def test_true_heights_are_kept():
     at = places() + np.outer(np.arange(60) % 3, [0, 0, 3])
     hardware = Hardware.of(Street().measured(at), False, rng := np.random.default_rng(0))
-    survey = Survey.of(hardware, Pose.of(hardware, rng), None)
+    survey = Extraction.of(hardware, Pose.of(hardware, rng), None)
     np.testing.assert_allclose(survey.positions, at, atol=0.1)
 
 

@@ -8,14 +8,11 @@ import pytest
 from chanforge import ChannelSet, simulate
 from chanforge.metrics import beams, detector
 from chanforge.metrics.copying import COPY_SIMILARITY, copies
-from chanforge.metrics.likeness import beam_efficiency, eigenbeams, similarity
 from chanforge.metrics.pairing import nearest_others, same_places
-from chanforge.metrics.port_order import grid_order
 from chanforge.metrics.quantities import quantities
+from chanforge.metrics.similarity import beam_efficiency, eigenbeams, similarity
 from chanforge.metrics.users import Users, View
 from chanforge.metrics.wideband import wideband_figures
-from chanforge.radio.arrays import array_axes
-from chanforge.radio.ports import PortTable
 
 
 def users_of(channels, **description):
@@ -165,16 +162,3 @@ def test_likeness_ignores_timing_and_the_order_of_ports(shape):
     for order in (np.arange(shape[1]), rng.permutation(shape[1])):
         strangers = similarity(users_of(one[:, :, order]), users_of(other[:, :, order]))
         assert strangers.mean() == pytest.approx(1 / (shape[0] * shape[1]), rel=0.15)
-
-
-@pytest.mark.parametrize("shape", [(8,), (2, 4), (4, 4)])
-def test_a_table_of_ports_gives_the_grid_in_any_order_and_frame(shape):
-    rng, table = np.random.default_rng(0), PortTable.uniform(shape)
-    turned = 0.08 * table.coordinates @ array_axes(2.0, 0.2).T + [4e5, 5e6, 20]
-    stored = grid_order(replace(table, coordinates=turned))
-    np.testing.assert_array_equal(stored, np.arange(len(table)).reshape(shape))
-    order = rng.permutation(len(table))
-    found = order[grid_order(replace(table, coordinates=turned[order]))]
-    assert found.shape == shape
-    assert (np.abs(np.diff(found)) == 1).all()
-    assert grid_order(replace(table, coordinates=rng.random((len(table), 3)))) is None

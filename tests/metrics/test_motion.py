@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from chanforge import ChannelSet, evaluate
-from chanforge.metrics.motion import RouteStretches, motion_figures
+from chanforge.metrics.time_figures import RouteStretches, motion_figures
 from chanforge.metrics.users import View
 from chanforge.radio.arrays import SPEED_OF_LIGHT
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from chanforge import ChannelSet
-from chanforge.metrics.noise import RealNoise
+from chanforge.metrics.real_noise import RealNoise
 from chanforge.metrics.users import View
 
 NARROW, WIDE = (4, 32, 1), (1, 4, 32)

@@ -7,7 +7,7 @@ import torch
 import chanforge
 from chanforge import ChannelSet
 from chanforge.radio.arrays import AntennaArray, steering_vectors
-from chanforge.site.diffuse import Covariance
+from chanforge.site.covariance import Covariance
 
 STATION = np.array([0, 0, 10.0])
 WALL = 60.0

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from chanforge import ChannelSet, Compressor, InputError, train_task
-from chanforge.tasks.compression import CompressionSettings
+from chanforge.tasks.compression.model import CompressionSettings
 
 
 @pytest.fixture(scope="module")

@@ -2,8 +2,8 @@ import pytest
 import torch
 from torch.nn import functional
 
-from chanforge.tasks.crnet import SLOPE, BatchNorm, CRNet, convolve
-from chanforge.training.randomness import seeded_weights
+from chanforge.learning.randomness import seeded_weights
+from chanforge.tasks.compression.crnet import SLOPE, BatchNorm, CRNet, convolve
 
 
 @pytest.mark.parametrize("rows", [1, 4, 12])

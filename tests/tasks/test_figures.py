@@ -6,7 +6,7 @@ import pytest
 
 from chanforge import InputError, reproduce, simulate
 from chanforge.workflows.experiments import downstream
-from chanforge.workflows.experiments.catalogue import EXPERIMENTS
+from chanforge.workflows.experiments.figures import EXPERIMENTS
 
 
 @pytest.fixture

@@ -7,9 +7,9 @@ import pytest
 import torch
 
 from chanforge import Aligner, Compressor, InputError
+from chanforge.tasks.compression.imaging import Imaging
+from chanforge.tasks.compression.real_imaging import RealImaging
 from chanforge.tasks.feedback.model import FeedbackCodec
-from chanforge.tasks.images import Imaging
-from chanforge.tasks.real_images import RealImaging
 
 onnxruntime = pytest.importorskip("onnxruntime")
 

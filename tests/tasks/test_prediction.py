@@ -10,8 +10,8 @@ import torch
 
 from chanforge import ChannelSet, InputError, simulate, train_task
 from chanforge.metrics.users import Users, View
-from chanforge.tasks.prediction import ChannelPredictor, autoregressions
-from chanforge.tasks.prediction_windows import find_windows
+from chanforge.tasks.prediction.model import ChannelPredictor, autoregressions
+from chanforge.tasks.windows import find_windows
 
 TASKS = {"prediction": {}, "beam-prediction": {"ahead": 2}}
 both_tasks = pytest.mark.parametrize("task", TASKS)

@@ -40,7 +40,7 @@ def quick_default(monkeypatch):
 
 
 def test_the_command_judges_a_site_and_writes_its_report(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr("chanforge.uses.site_grid._USUAL_CELLS", 100)
+    monkeypatch.setattr("chanforge.mapping.site_grid._USUAL_CELLS", 100)
     monkeypatch.setattr("chanforge.workflows.cross_validation.DRAWS", 4)
     simulate(60, **SMALL).save(tmp_path / "drive.npz")
     report = tmp_path / "check.html"

@@ -7,7 +7,7 @@ def test_the_demo_leaves_sets_from_which_its_figures_follow(cli, tmp_path, monke
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("chanforge.workflows.demo.AUGMENTED", 300)
     monkeypatch.setattr("chanforge.workflows.demo.TESTED", 80)
-    monkeypatch.setattr("chanforge.uses.site_grid._USUAL_CELLS", 100)
+    monkeypatch.setattr("chanforge.mapping.site_grid._USUAL_CELLS", 100)
     result = cli("demo", "--steps", 5)
     assert result.status == 0
 

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 from chanforge import InputError, reproduce, simulate
-from chanforge.generators.model import Model
+from chanforge.model import Model
 from chanforge.storage.model_file import State, write_model
 from chanforge.workflows.experiments import generation, study
-from chanforge.workflows.experiments.catalogue import EXPERIMENTS
+from chanforge.workflows.experiments.figures import EXPERIMENTS
 from chanforge.workflows.experiments.splits import Data
 
 TINY = {"measured_users": 20, "tested_users": 10, "steps": 2}

@@ -60,7 +60,7 @@ def convert(
     normalise: Normalise = False,
 ) -> None:
     """Rewrite any file that can be read under the standard names and axes."""
-    from chanforge.dataset.files import load
+    from chanforge.dataset.loading import load
     from chanforge.dataset.saving import Form, check_destination, save_all
 
     check_destination(out, [file, reading.positions])

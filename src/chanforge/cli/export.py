@@ -29,7 +29,7 @@ def export(
 ) -> None:
     """Write the paths behind `sample`'s channels, for MATLAB, DeepMIMO or your own code."""
     from chanforge.exchange.export import check_export
-    from chanforge.generators.model import load_model
+    from chanforge.model import load_model
 
     check_export(out, to, [model, *users.inputs(), *hardware.inputs()])
     fitted = load_model(model, device=device)

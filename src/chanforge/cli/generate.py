@@ -39,11 +39,11 @@ from chanforge.cli.options import (
 )
 from chanforge.cli.printing import print_json
 from chanforge.cli.requests import AT_HELP, PATTERNS, RigOptions, UserOptions, pattern_files
-from chanforge.generators.registry import DEFAULT_METHOD, METHODS
+from chanforge.methods import DEFAULT_METHOD, METHODS
 from chanforge.storage.atomic import atomic_path, check_output
 
 if TYPE_CHECKING:
-    from chanforge.generators.export import Written
+    from chanforge.sampling.writing import Written
 
 logger = logging.getLogger(__name__)
 
@@ -106,7 +106,7 @@ def augment(
     reading: Reading,
 ) -> None:
     """Learn the site, and write the measured channels followed by generated ones."""
-    from chanforge.dataset.files import load
+    from chanforge.dataset.loading import load
     from chanforge.dataset.saving import check_destination
 
     inputs = [measured, reading.positions, *fitting.inputs()]
@@ -141,14 +141,14 @@ def fit(
     reading: Reading,
 ) -> None:
     """Learn the site, and write a model for `sample` and `predict`."""
-    from chanforge.dataset.files import load
+    from chanforge.dataset.loading import load
 
     inputs = [measured, reading.positions, *fitting.inputs()]
     check_model_output(out, inputs)
     with resuming.keeping(out, inputs):
         channel_set = load(measured, **reading.given())
 
-        from chanforge.generators.model import fit as run
+        from chanforge.model import fit as run
 
         # Under torchrun each process saves: the same file, whole, or else one of its own.
         run(channel_set, **fitting.given(), distributed=not alone).save(out)
@@ -176,7 +176,7 @@ def sample(
 
     check_destination(out, [model, *users.inputs(), *hardware.inputs()])
 
-    from chanforge.generators.model import load_model
+    from chanforge.model import load_model
 
     fitted = load_model(model, device=device)
     written = fitted.sample_to(
@@ -207,13 +207,13 @@ def predict(
     device: Device = None,
 ) -> None:
     """Give the chance of coverage, the expected gain and the likeliest beams at each position."""
-    from chanforge.dataset.files import load_positions
+    from chanforge.dataset.loading import load_positions
 
     if out is not None:
         check_output(out, [model, at, *hardware.inputs()])
         check_extension(out, "a CSV table", ".csv", ".txt")
 
-    from chanforge.generators.model import load_model
+    from chanforge.model import load_model
 
     fitted = load_model(model, device=device)
     positions = load_positions(at, fitted.description, position_units, positions_name)

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from chanforge.cli import data, evidence, export, generate, ris, simulate, tasks, uses
+from chanforge.cli import data, export, generate, judging, products, ris, simulate, tasks
 from chanforge.cli.printing import StandardErrorHandler, escape_what_cannot_be_encoded
 from chanforge.errors import InputError
 from chanforge.progress import console
@@ -18,7 +18,7 @@ _SHARED_COMMANDS = ("augment", "fit", "sample")
 # In the order that the help shows.
 _COMMANDS: dict[str, dict[str, Any]] = {
     "Learn a site, and generate channels": {
-        "demo": evidence.demo,
+        "demo": judging.demo,
         "augment": generate.augment,
         "fit": generate.fit,
         "sample": generate.sample,
@@ -26,19 +26,19 @@ _COMMANDS: dict[str, dict[str, Any]] = {
     },
     "Put a site to work": {
         "predict": generate.predict,
-        "estimate": uses.estimate,
-        "locate": uses.locate,
-        "map": uses.draw_map,
-        "plan": uses.plan,
+        "estimate": products.estimate,
+        "locate": products.locate,
+        "map": products.draw_map,
+        "plan": products.plan,
     },
-    "Judge a model": {"check": evidence.check, "evaluate": evidence.evaluate},
+    "Judge a model": {"check": judging.check, "evaluate": judging.evaluate},
     "Prepare data": {
         "inspect": data.inspect,
         "convert": data.convert,
         "split": data.split,
         "simulate": simulate.simulate,
     },
-    "Run experiments": {"reproduce": evidence.reproduce, "task": tasks.app, "ris": ris.app},
+    "Run experiments": {"reproduce": judging.reproduce, "task": tasks.app, "ris": ris.app},
 }
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)

@@ -106,7 +106,7 @@ class Resuming(Group):
         self, out: Path | None, inputs: Iterable[Path | None]
     ) -> AbstractContextManager[None]:
         """A block whose training resumes when the same command is run again."""
-        from chanforge.training.checkpoints import checkpoints
+        from chanforge.learning.checkpoints import checkpoints
 
         path = self.checkpoint or (out and Path(f"{out}.checkpoint"))
         if path is None:

@@ -42,7 +42,7 @@ class UserOptions(Group):
 
     def keywords(self, description: Mapping[str, Any]) -> dict[str, Any]:
         """For `Model.sample`, with the files read in the frame of the model so described."""
-        from chanforge.dataset.files import load_positions
+        from chanforge.dataset.loading import load_positions
         from chanforge.dataset.routes import read_routes
 
         given: dict[str, Any] = self.given() | {"ring": radii(self.ring)}

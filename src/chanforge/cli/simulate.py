@@ -71,7 +71,7 @@ def simulate(
     position_units: PositionUnits = None,
 ) -> None:
     """Write the true channels of a built-in site."""
-    from chanforge.dataset.files import load_positions
+    from chanforge.dataset.loading import load_positions
     from chanforge.dataset.saving import check_destination
     from chanforge.simulation.simulator import simulate as run
 

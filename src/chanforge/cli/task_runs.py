@@ -76,7 +76,7 @@ def given_settings(settings: type, options: Group) -> dict[str, Any]:
 
 def run_tasks(task: str, run: TaskRun, variants: dict[str, dict[str, Any]]) -> list[Any]:
     """A `TaskResult` for each of several settings, whose key ends the name of its model."""
-    from chanforge.dataset.files import load_all
+    from chanforge.dataset.loading import load_all
 
     settings = next(iter(variants.values()))
     inputs, results = run.inputs(settings), []

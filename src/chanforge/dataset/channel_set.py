@@ -5,21 +5,23 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from jaxtyping import Bool, Float
 
 from chanforge.checks import check_choice
 from chanforge.dataset import validation
-from chanforge.dataset.ports import as_port_table
+from chanforge.dataset.port_tables import as_port_table
 from chanforge.errors import InputError
 from chanforge.formats.degrees import looks_like_degrees, to_degrees, to_metres
 from chanforge.radio.ports import PortTable
 from chanforge.storage.atomic import PathLike
 from chanforge.storage.inputs import naming
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 DESCRIPTION = (
     "rx_shape",
@@ -145,11 +147,15 @@ class ChannelSet:
         return [{name: each[row] for name, each in arrays.items()} for row in range(len(rows))]
 
     def _repr_html_(self) -> str:
-        return str(_overview().inspect(self)._repr_html_())
+        from chanforge.reporting.overview import inspect
 
-    def plot(self) -> Any:
+        return inspect(self)._repr_html_()
+
+    def plot(self) -> "Figure":
         """A matplotlib figure of the site's map beside a few channels in beamspace."""
-        return _overview().picture(self)
+        from chanforge.reporting.overview import picture
+
+        return picture(self)
 
     @property
     def power(self) -> Float[np.ndarray, " users"]:
@@ -299,11 +305,6 @@ class ChannelSet:
                 "they are degrees, load them with --position-units latlon (or lonlat)."
             )
         return self.positions
-
-
-def _overview() -> Any:
-    # Looked up by name: showing a set is a layer above holding one, and needs matplotlib.
-    return import_module("chanforge.reporting.overview")
 
 
 def _plain(value: Any) -> Any:

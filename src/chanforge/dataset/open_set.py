@@ -13,8 +13,8 @@ from chanforge.dataset.channel_set import ROWS, ChannelSet
 from chanforge.dataset.reading import ReadingOptions
 from chanforge.errors import InputError
 from chanforge.formats.contents import Contents
-from chanforge.formats.copying import slabs
 from chanforge.formats.limits import check_channel_shape
+from chanforge.formats.slabs import slabs
 from chanforge.radio.band import tone_spacing
 
 logger = logging.getLogger(__name__)

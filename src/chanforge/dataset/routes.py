@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 
 from chanforge.dataset import coordinates
 from chanforge.dataset.channel_set import ChannelSet
-from chanforge.dataset.files import is_table, load
+from chanforge.dataset.loading import is_table, load
 from chanforge.dataset.validation import as_positions, as_route, as_vector, numeric, rows_by_route
 from chanforge.errors import InputError
 from chanforge.formats.naming import listing

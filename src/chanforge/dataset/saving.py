@@ -10,14 +10,14 @@ import numpy as np
 
 from chanforge.checks import check_choice
 from chanforge.dataset import domains
-from chanforge.dataset.ports import as_port_table
+from chanforge.dataset.port_tables import as_port_table
 from chanforge.dataset.reading import DOMAINS
 from chanforge.errors import InputError
 from chanforge.formats.blocks import Arrays, Blocks, Pending
 from chanforge.formats.containers import WRITTEN_SUFFIXES, shard_index, write_variables
-from chanforge.formats.copying import slabs
 from chanforge.formats.ports import port_arrays
 from chanforge.formats.shards import Index
+from chanforge.formats.slabs import slabs
 from chanforge.storage.atomic import PathLike, atomic_path, check_output, check_room
 
 _BLOCK_BYTES = 2**24

@@ -10,10 +10,10 @@ from chanforge.dataset import values
 from chanforge.dataset.reading import ReadingOptions
 from chanforge.dataset.validation import parse_array_shape, parse_triple
 from chanforge.formats.contents import Contents
-from chanforge.formats.copying import slabs
 from chanforge.formats.deepmimo import read_scenario
 from chanforge.formats.limits import check_channel_shape
 from chanforge.formats.positions import Positions
+from chanforge.formats.slabs import slabs
 from chanforge.radio.arrays import SPEED_OF_LIGHT, array_axes
 from chanforge.radio.ports import PortTable
 from chanforge.radio.render import render

@@ -10,7 +10,7 @@ from jaxtyping import Bool
 
 from chanforge.checks import check_choice, checked_seed, whole_number
 from chanforge.dataset.channel_set import ChannelSet
-from chanforge.dataset.files import as_channel_set, opened
+from chanforge.dataset.loading import as_channel_set, opened
 from chanforge.errors import InputError
 from chanforge.storage.inputs import naming
 

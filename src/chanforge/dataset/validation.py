@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Bool, Complex, Float, Int
 
 from chanforge.errors import InputError
-from chanforge.formats.copying import slabs
+from chanforge.formats.slabs import slabs
 
 _BLOCK_VALUES = 2**17
 # Beyond the moon, and where a double still holds a small part of any wavelength.

@@ -13,9 +13,9 @@ from chanforge.exchange.deepmimo import check_scenario_folder, write_scenario
 from chanforge.exchange.delays import check_delays
 from chanforge.exchange.path_files import write_paths
 from chanforge.exchange.source import PathBlock, PathSource
-from chanforge.generators.draws import Draws
-from chanforge.generators.model import Model
-from chanforge.generators.rigs import open_pose
+from chanforge.sampling.draws import Draws
+from chanforge.sampling.fitted_site import FittedSite
+from chanforge.sampling.other_rig import open_pose
 from chanforge.site.interface import Support
 from chanforge.storage.atomic import PathLike
 
@@ -25,17 +25,13 @@ WRITERS = {"paths": write_paths, "deepmimo": write_scenario}
 
 
 def export(
-    model: Model, path: PathLike, count: Any = None, *, to: str = "paths", **request: Any
+    model: FittedSite, path: PathLike, count: Any = None, *, to: str = "paths", **request: Any
 ) -> int:
-    """Write the paths of the users that `model.sample` would give, and return how many rows.
-
-    Args:
-        to: "paths" for a .npz, .mat or .h5 file, or "deepmimo" for a version 4 scenario folder.
-        count, request: the users, the hardware and the seed, as for `Model.sample`.
-    """
+    """See `Model.export`."""
     named = [value for value in request.values() if isinstance(value, str | os.PathLike)]
     check_export(path, to, [model.path, *named])
-    draws = model.draws(count, **request | ({"portable": True} if to == "deepmimo" else {}))
+    request["portable"] = True
+    draws = model.draws(count, **request)
     support = draws.deployment.path_generator("An export").support
     check_angles(support)
     check_delays(

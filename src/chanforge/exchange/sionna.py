@@ -13,44 +13,33 @@ from chanforge.errors import InputError
 from chanforge.exchange.delays import check_delays
 from chanforge.exchange.export import check_angles, path_blocks
 from chanforge.exchange.source import PathBlock
-from chanforge.generators.crowds import Crowd
-from chanforge.generators.deployment import Deployment
-from chanforge.generators.draws import Draws
-from chanforge.generators.model import Model
-from chanforge.generators.rigs import SURROUNDED
 from chanforge.radio.paths import Paths
+from chanforge.sampling.deployment import Deployment
+from chanforge.sampling.draws import Draws
+from chanforge.sampling.fitted_site import FittedSite
+from chanforge.sampling.other_rig import SURROUNDED
+from chanforge.sampling.service_area import Population
 
 
 def to_sionna(
-    model: Model,
-    direction: str = "downlink",
-    *,
-    users: Any = 1,
-    synchronised: bool = False,
-    seed: Any = 0,
-    precision: str | None = None,
-    device: str | None = None,
+    model: FittedSite,
+    direction: str,
+    users: Any,
+    synchronised: bool,
+    seed: Any,
+    precision: str | None,
+    device: str | None,
     **request: Any,
 ) -> Any:
-    """A Sionna 2 `ChannelModel` that gives fresh users at each call.
-
-    The first are those of `model.paths(..., portable=True)` for the same keywords and seed.
-
-    Args:
-        direction: "downlink" or "uplink".
-        users: how many share the base station in each example of a batch.
-        synchronised: whether delays count from each user's first path.
-        precision, device: as for any Sionna object. By default, those of its `config`.
-        request: the users and the hardware, as for `Model.sample` but with no count. Given
-            positions or routes come round again and again. `speed` alone makes users move.
-    """
+    """See `Model.to_sionna`."""
     check_choice("direction", direction, ("downlink", "uplink"))
     users = whole_number("The number of users", users)
     if find_spec("sionna") is None:
         raise InputError("Sionna is not installed. Run: pip install 'chanforge[sionna]'")
     if request.get("speed") is not None and request.get("snapshots") is None:
         request |= {"snapshots": 1, "interval": request.get("interval") or 1.0}
-    stream: Any = model.stream(**request | {"portable": True})
+    request["portable"] = True
+    stream: Any = model.stream(**request)
     support = stream.deployment.path_generator("Sionna's channel").support
     if support.surrounding and stream.deployment.layout.route is not None:
         raise InputError(
@@ -59,7 +48,7 @@ def to_sionna(
         )
     check_angles(support)
     check_delays(support, "Sionna's channel is the same across any band")
-    blocks = _rounds(stream.deployment, stream.crowd, checked_seed(seed))
+    blocks = _rounds(stream.deployment, stream.population, checked_seed(seed))
     retimed = (replace(b, paths=_retimed(b.paths, support.delays, synchronised)) for b in blocks)
 
     from chanforge.exchange.sionna_channel import SiteChannel
@@ -68,11 +57,11 @@ def to_sionna(
     return SiteChannel(retimed, rig, direction == "uplink", users, precision, device)
 
 
-def _rounds(deployment: Deployment, crowd: Crowd, first_seed: int) -> Iterator[PathBlock]:
+def _rounds(deployment: Deployment, population: Population, first_seed: int) -> Iterator[PathBlock]:
     for turn in count():
         later_seed = int(np.random.SeedSequence((first_seed, turn)).generate_state(1)[0])
         seed = later_seed if turn else first_seed
-        users = crowd.place(seed)
+        users = population.place(seed)
         if users.route is None:
             # A few positions are drawn for many times at once.
             repeats = max(1, deployment.noise_rows // len(users))

@@ -12,9 +12,9 @@ import h5py
 import numpy as np
 
 from chanforge.formats.blocks import Arrays, Blocks, placed
-from chanforge.formats.copying import slabs
 from chanforge.formats.limits import check_claim
 from chanforge.formats.matlab import NOT_AN_ARRAY, unpacked
+from chanforge.formats.slabs import slabs
 from chanforge.formats.variables import (
     Rows,
     Variable,

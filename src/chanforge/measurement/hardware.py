@@ -13,9 +13,9 @@ from chanforge.dataset.channel_set import ChannelSet
 from chanforge.dataset.tones import dead_tones
 from chanforge.measurement import calibration, layout
 from chanforge.measurement.aperture import Aperture, Link, squared_norms, unit_norm
-from chanforge.measurement.evidence import Account
+from chanforge.measurement.hypothesis_test import RigHypothesis
 from chanforge.measurement.places import one_from_each_place
-from chanforge.measurement.port_order import reordered
+from chanforge.measurement.port_shuffle import reordered
 from chanforge.measurement.pursuit import Channels
 from chanforge.radio.arrays import SPEED_OF_LIGHT, phasors
 from chanforge.radio.band import tone_spacing
@@ -194,13 +194,17 @@ class Hardware:
             kept = calibration.in_phase_with(kept, addend) if turns else kept
             return kept - addend / sizes[rows], addend
 
-        rests, addend = less_leakage(judges, others)
+        residuals, addend = less_leakage(judges, others)
         # A wave that all users share grows and fades with them. Leakage leaves none of itself.
-        traces = (rests * sizes[judges]).flatten(1) @ addend.flatten().conj()
+        traces = (residuals * sizes[judges]).flatten(1) @ addend.flatten().conj()
         is_fixed = traces.abs().median() < squared_norms(addend[None]) / 4
         # Channels that are all the same leave nothing for leakage to be added to.
-        is_all = squared_norms(rests).median() < 1e-6
-        if is_all or not is_fixed or not Account(self.link, rests).beats(self._account):
+        is_all = squared_norms(residuals).median() < 1e-6
+        if (
+            is_all
+            or not is_fixed
+            or not RigHypothesis(self.link, residuals).beats(self._hypothesis)
+        ):
             return self
         channels, addend = less_leakage(np.s_[:], np.s_[:])
         powers = self.powers * squared_norms(channels).double().numpy().clip(1e-12)
@@ -217,24 +221,24 @@ class Hardware:
 
     def laid_out(self) -> "Hardware":
         measured, findings, layouts = self.measured, [], []
-        account = self._account
-        if self.spacing_hz is None and (better := layout.better_order(account)):
-            account = better
+        hypothesis = self._hypothesis
+        if self.spacing_hz is None and (better := layout.better_order(hypothesis)):
+            hypothesis = better
             findings.append("The subcarriers are in FFT order, and generated ones will be too.")
         sides = ("rx", "tx") if self.uplink else ("tx", "rx")
         tables = (measured.bs_ports, measured.ue_ports)
         for end, side, table in zip(("station", "user"), sides, tables, strict=True):
             shape = getattr(measured, f"{side}_shape")
             is_open = table is None and not (end == "station" and self.layouts)
-            if is_open and (array := layout.better_array(account, end, shape)):
-                account = array[0]
+            if is_open and (array := layout.better_array(hypothesis, end, shape)):
+                hypothesis = array[0]
                 layouts.append(f"The {side} array behaves as {array[1]}.")
-        if account is self._account:
+        if hypothesis is self._hypothesis:
             return self
         return self._found(
             *findings,
             layouts=(*self.layouts, *layouts),
-            link=layout.with_sizes(account.link, self.channels[self.sample]),
+            link=layout.with_sizes(hypothesis.link, self.channels[self.sample]),
         )
 
     def _reordered(self) -> "Hardware":
@@ -245,8 +249,8 @@ class Hardware:
         if found is None:
             return self
         link = replace(self.link, station=found[0])
-        judged = self._account.channels * found[1].conj()[:, None]
-        if not Account(link, judged).beats(Account(self.link, judged)):
+        judged = self._hypothesis.channels * found[1].conj()[:, None]
+        if not RigHypothesis(link, judged).beats(RigHypothesis(self.link, judged)):
             return self
         finding = (
             "The base station's ports are not in the order of their places, which have been found "
@@ -255,7 +259,7 @@ class Hardware:
         return self._found(link=link, layouts=(finding,))
 
     def _curved(self) -> "Hardware":
-        better = layout.better_wavefront(self._account)
+        better = layout.better_wavefront(self._hypothesis)
         return self if better is None else replace(self, link=better.link)
 
     def _calibrated(self) -> "Hardware":
@@ -263,7 +267,7 @@ class Hardware:
         if not link.station.axes or len(others) < 2:
             return self
         trial = calibration.port_phases(link, self.channels[others[:100]], rounds=(1, 2))
-        if not Account(link, self.channels[judges] * trial.conj()).beats(self._account):
+        if not RigHypothesis(link, self.channels[judges] * trial.conj()).beats(self._hypothesis):
             return self
         rounds = (1, 1, 2, 3, 3, 4, 4, 4)
         return replace(
@@ -271,12 +275,14 @@ class Hardware:
         )
 
     @cached_property
-    def _account(self) -> Account:
+    def _hypothesis(self) -> RigHypothesis:
         judged = self.channels[self._split()[0]]
-        return Account(self.link, judged if self.phases is None else judged * self.phases.conj())
+        return RigHypothesis(
+            self.link, judged if self.phases is None else judged * self.phases.conj()
+        )
 
     def _split(self) -> tuple[np.ndarray, np.ndarray]:
-        """Users to judge an account by, from the louder half, and others to fit it on."""
+        """Users to judge a hypothesis by, from the louder half, and others to fit it on."""
         powers = self.powers[self.sample]
         judges = self.sample[powers >= np.median(powers)][:_JUDGES]
         return judges, np.setdiff1d(self.sample, judges)
@@ -291,8 +297,8 @@ def _noise_only_tones(channels: Channels) -> Bool[np.ndarray, " band"]:
         return np.zeros(channels.shape[3], bool)
     power = squared_norms(channels.movedim(3, 0)).numpy()
     overlap = (channels * channels.roll(1, 3).conj()).sum((1, 2)).abs().sum(0).numpy()
-    likeness = overlap / np.sqrt(power * np.roll(power, 1) + 1e-30)
-    likeness = np.maximum(likeness, np.roll(likeness, -1))
+    similarity = overlap / np.sqrt(power * np.roll(power, 1) + 1e-30)
+    similarity = np.maximum(similarity, np.roll(similarity, -1))
     usual = np.quantile(power, 0.75)
     chance = 1.3 / np.sqrt(channels[0, ..., 0].numel())
-    return (power < usual / 100) | ((power < usual / 2) & (likeness < chance))
+    return (power < usual / 100) | ((power < usual / 2) & (similarity < chance))

@@ -8,10 +8,10 @@ import numpy as np
 from jaxtyping import Float
 from scipy.spatial.distance import cdist
 
+from chanforge.learning.magnitudes import power
 from chanforge.measurement.aperture import Aperture, Link
-from chanforge.measurement.evidence import Account
+from chanforge.measurement.hypothesis_test import RigHypothesis
 from chanforge.measurement.pursuit import Channels
-from chanforge.networks.magnitudes import power
 from chanforge.radio.band import tone_spacing
 from chanforge.radio.ports import PortTable
 
@@ -63,29 +63,31 @@ def with_sizes(link: Link, channels: Channels) -> Link:
     return replace(link, **apertures)
 
 
-def better_order(account: Account) -> Account | None:
+def better_order(hypothesis: RigHypothesis) -> RigHypothesis | None:
     """The band in FFT order, if that is how it is: a jump in mid-band smears every path."""
-    band = account.link.band
+    band = hypothesis.link.band
     wrapped = Aperture.at(np.fft.fftfreq(band.ports, 1 / band.ports)[:, None])
-    rival = _with(account, "band", wrapped)
-    return rival if band.ports > 3 and rival.beats(account) else None
+    rival = _with(hypothesis, "band", wrapped)
+    return rival if band.ports > 3 and rival.beats(hypothesis) else None
 
 
-def better_wavefront(account: Account) -> Account | None:
+def better_wavefront(hypothesis: RigHypothesis) -> RigHypothesis | None:
     """Curved wavefronts at the base station, if its array is large enough to see them."""
-    station = account.link.station
-    rival = _with(account, "station", replace(station, curved=True))
+    station = hypothesis.link.station
+    rival = _with(hypothesis, "station", replace(station, curved=True))
     is_open = station.ports > 4 and station.axes and not station.curved
     # Every wavefront is curved, so this needs no proof. Left out, it looks like faulty ports.
-    return rival if is_open and rival.misfits.mean() < account.misfits.mean() else None
+    return rival if is_open and rival.misfits.mean() < hypothesis.misfits.mean() else None
 
 
-def better_array(account: Account, end: str, shape: tuple[int, ...]) -> tuple[Account, str] | None:
+def better_array(
+    hypothesis: RigHypothesis, end: str, shape: tuple[int, ...]
+) -> tuple[RigHypothesis, str] | None:
     """The array at `end` as a panel, or with two polarisations, and how to say so."""
-    best, said = account, ""
+    best, said = hypothesis, ""
     if len(shape) == 1:
         panels = panel_shapes(shape[0])
-        looks = account.channels.movedim(AXES[end], 3).flatten(1, 2)
+        looks = hypothesis.channels.movedim(AXES[end], 3).flatten(1, 2)
         looks = looks[:, :: 1 + looks.shape[1] // 16]
 
         def focus(panel: tuple[int, int]) -> float:
@@ -93,10 +95,10 @@ def better_array(account: Account, end: str, shape: tuple[int, ...]) -> tuple[Ac
 
         if panels:
             panel = max(panels, key=focus)
-            if (rival := _with(account, end, Aperture.grid(panel))).beats(best):
+            if (rival := _with(hypothesis, end, Aperture.grid(panel))).beats(best):
                 best, shape, said = rival, panel, f"a {panel[0]}×{panel[1]} panel"
     for aperture, how in _polarised(shape):
-        if (rival := _with(account, end, aperture)).beats(best):
+        if (rival := _with(hypothesis, end, aperture)).beats(best):
             best, said = rival, how
     return (best, said) if said else None
 
@@ -114,10 +116,10 @@ def _polarised(shape: tuple[int, ...]) -> Iterator[tuple[Aperture, str]]:
         yield Aperture.grid(pairs, len(pairs) - 1), "two polarisations in turn"
 
 
-def _with(account: Account, name: str, aperture: Aperture) -> Account:
-    sized = replace(aperture, sizes=getattr(account.link, name).sizes)
+def _with(hypothesis: RigHypothesis, name: str, aperture: Aperture) -> RigHypothesis:
+    sized = replace(aperture, sizes=getattr(hypothesis.link, name).sizes)
     changes: dict[str, Any] = {name: sized}
-    return Account(replace(account.link, **changes), account.channels)
+    return RigHypothesis(replace(hypothesis.link, **changes), hypothesis.channels)
 
 
 def _sizes(powers: Float[np.ndarray, "users ports"], polarisations: np.ndarray) -> np.ndarray:

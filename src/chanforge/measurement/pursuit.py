@@ -13,8 +13,8 @@ import torch
 from jaxtyping import Complex, Float
 from torch import Tensor
 
+from chanforge.learning.magnitudes import power
 from chanforge.measurement.aperture import Link, squared_norms
-from chanforge.networks.magnitudes import power
 from chanforge.progress import track
 from chanforge.radio.arrays import phasors
 
@@ -73,18 +73,20 @@ def find_components(
     return Components.join(found, 0)
 
 
-def rest_powers(link: Link, channels: Channels, components: Components) -> Float[Tensor, " users"]:
+def residual_powers(
+    link: Link, channels: Channels, components: Components
+) -> Float[Tensor, " users"]:
     return squared_norms(left_over(link, channels, components))
 
 
 def left_over(link: Link, channels: Channels, components: Components) -> Channels:
     """What `components` leave unexplained of each channel."""
     back = link.subbands[0].flatten()[: link.band.ports].argsort()
-    rests, start = [], 0
+    residuals, start = [], 0
     for some in _batches(channels):
         fitted = _summed(link, components[start : (start := start + len(some))])
-        rests.append(some - fitted.permute(0, 2, 4, 1, 3).flatten(3)[..., back])
-    return torch.cat(rests)
+        residuals.append(some - fitted.permute(0, 2, 4, 1, 3).flatten(3)[..., back])
+    return torch.cat(residuals)
 
 
 def _batches(channels: Tensor) -> tuple[Tensor, ...]:
@@ -102,27 +104,32 @@ def _extract(link: Link, channels: Tensor, joint: int, greedy: int, rounds: int)
     found = Components(
         torch.zeros(*shape, len(link.beam_widths)), channels.new_zeros(shape + pairs)
     )
-    rows, rest = torch.arange(len(channels)), channels
+    rows, residual = torch.arange(len(channels)), channels
     for count in range(1, joint + greedy + 1):
-        new = _strongest(link, rest)
+        new = _strongest(link, residual)
         # A user with nothing left to find costs no more.
         going = new.powers[:, 0] > FAINTEST
         if not going.all():
-            rows, rest, channels, new = rows[going], rest[going], channels[going], new[going]
+            rows, residual, channels, new = (
+                rows[going],
+                residual[going],
+                channels[going],
+                new[going],
+            )
         if not len(rows):
             break
         paths = Components.join([found[rows, : count - 1], new], 1)
-        rest = rest - _summed(link, new)
+        residual = residual - _summed(link, new)
         # Refitting is most of the work, and a path that white noise would give isn't worth it.
-        worth = new.powers[:, 0] > link.noise_peak * squared_norms(rest) / link.entries
+        worth = new.powers[:, 0] > link.noise_peak * squared_norms(residual) / link.entries
         some = (worth | (count == joint)).nonzero()[:, 0]
         for _ in range(
             0 if count > joint or not len(some) else 1 + (count == joint and rounds > 1)
         ):
-            fit = _refit(link, channels[some], paths[some], squared_norms(rest[some]), rounds)
+            fit = _refit(link, channels[some], paths[some], squared_norms(residual[some]), rounds)
             fit = fit.strongest_first()
             paths.frequencies[some], paths.amplitudes[some] = fit.frequencies, fit.amplitudes
-            rest[some] = channels[some] - _summed(link, fit)
+            residual[some] = channels[some] - _summed(link, fit)
         found.frequencies[rows, :count] = paths.frequencies
         found.amplitudes[rows, :count] = paths.amplitudes
     return found.scaled(found.powers > FAINTEST / 10)
@@ -150,16 +157,16 @@ def _summed(link: Link, paths: Components) -> Complex[Tensor, "users parts user 
     return (left.flatten(3).mT @ station.flatten(2, 3)).unflatten(2, left.shape[3:])
 
 
-def _strongest(link: Link, rest: Tensor) -> Components:
+def _strongest(link: Link, residual: Tensor) -> Components:
     """Search one aperture at a time, each within the beam that the ones before it chose."""
     tones, _, scales = link.subbands
-    frequencies = torch.zeros(len(rest), 1, len(link.beam_widths))
+    frequencies = torch.zeros(len(residual), 1, len(link.beam_widths))
     at_user, at_station, on_band = link.spans
 
-    frequencies[:, 0, at_station] = link.station.peak(rest.flatten(2, 3), scales)
+    frequencies[:, 0, at_station] = link.station.peak(residual.flatten(2, 3), scales)
     station = _responses(link, frequencies)[1][:, :, :, 0]
     # (users, parts, user ports, tones, station polarisations)
-    seen = (rest.flatten(2, 3) @ station.mH).unflatten(2, rest.shape[2:4])
+    seen = (residual.flatten(2, 3) @ station.mH).unflatten(2, residual.shape[2:4])
     back = tones.flatten()[: link.band.ports].argsort()
     looks = seen.permute(0, 2, 4, 1, 3).flatten(3)[..., back].flatten(1, 2)
     frequencies[:, 0, on_band] = link.band.peak(looks[:, None])

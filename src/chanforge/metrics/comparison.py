@@ -11,12 +11,17 @@ from chanforge.dataset.channel_set import ChannelSet
 from chanforge.errors import InputError
 from chanforge.metrics import beams, detector
 from chanforge.metrics.copying import copies
-from chanforge.metrics.likeness import beam_efficiency, eigenbeams, similarity
-from chanforge.metrics.motion import FEWEST_STRETCHES, RouteStretches, like_steps, motion_figures
-from chanforge.metrics.noise import RealNoise
 from chanforge.metrics.pairing import nearest_others, same_places
 from chanforge.metrics.position import position_skill
 from chanforge.metrics.quantities import quantities
+from chanforge.metrics.real_noise import RealNoise
+from chanforge.metrics.similarity import beam_efficiency, eigenbeams, similarity
+from chanforge.metrics.time_figures import (
+    FEWEST_STRETCHES,
+    RouteStretches,
+    like_steps,
+    motion_figures,
+)
 from chanforge.metrics.users import Users, View
 from chanforge.metrics.wideband import wideband_figures
 
@@ -123,7 +128,7 @@ class Comparison:
         figures = ComparedFigures()
         if self.paired:
             self._add_paired(figures)
-            self._add_likeness(figures)
+            self._add_similarity(figures)
         sides = self.generated.users, self.real.users
         placed = all(users.channel_set.positions is not None for users in sides)
         if placed and (skill := position_skill(*sides)) is not None:
@@ -185,7 +190,7 @@ class Comparison:
             agreement(self.reference_peak_offsets(), kept[1], gains[neighbours], covered_nearby),
         )
 
-    def _add_likeness(self, figures: ComparedFigures) -> None:
+    def _add_similarity(self, figures: ComparedFigures) -> None:
         rows = np.random.default_rng(0).permutation(len(self.real.users))[: detector.MOST_USERS]
         real = self.real.users[rows]
         others = self.generated.users[rows], self.real.users[self.neighbours[1][rows]]

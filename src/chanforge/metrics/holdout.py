@@ -12,9 +12,9 @@ from scipy.stats import wasserstein_distance
 from chanforge.dataset.channel_set import ChannelSet
 from chanforge.metrics import beams
 from chanforge.metrics.copying import copies
-from chanforge.metrics.likeness import beam_efficiency, eigenbeams, similarity
-from chanforge.metrics.noise import RealNoise
 from chanforge.metrics.quantities import fading_depth_db
+from chanforge.metrics.real_noise import RealNoise
+from chanforge.metrics.similarity import beam_efficiency, eigenbeams, similarity
 from chanforge.metrics.users import Users, View
 from chanforge.metrics.wideband import coherences
 

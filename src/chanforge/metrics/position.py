@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.spatial import KDTree
 
-from chanforge.metrics.likeness import beam_efficiency, eigenbeams
 from chanforge.metrics.pairing import nearest_others
+from chanforge.metrics.similarity import beam_efficiency, eigenbeams
 from chanforge.metrics.users import Users
 
 FEWEST_USERS = 30

@@ -11,8 +11,8 @@ from jaxtyping import Bool, Complex, Float, Integer
 from chanforge.dataset.channel_set import ChannelSet
 from chanforge.dataset.tones import live_tones
 from chanforge.errors import InputError
-from chanforge.metrics.port_order import grid_order
 from chanforge.radio.band import tone_spacing
+from chanforge.radio.port_grids import port_grid
 
 BLOCK_ENTRIES = 2**17
 # Fewer routes than this are cut into as many stretches, so that some can be set against others.
@@ -55,8 +55,10 @@ class View:
         """As `of`, but an end whose table of ports forms a line or a panel is read as that."""
         view, grids = cls.of(real), []
         for table, shape in ((real.ue_ports, view.user_shape), (real.bs_ports, view.bs_shape)):
-            grid = None if table is None else grid_order(table)
-            grids.append(np.arange(math.prod(shape)).reshape(shape) if grid is None else grid)
+            grid = None if table is None else port_grid(table.coordinates, table.polarisations)
+            if grid is None or len(grid) > 1 or grid.size == 1:
+                grid = np.arange(math.prod(shape)).reshape(1, *shape)
+            grids.append(grid[0])
         user, station = grids
         stored = all((np.diff(grid.ravel()) == 1).all() for grid in grids)
         orders = None if stored else (user.ravel(), station.ravel())

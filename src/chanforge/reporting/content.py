@@ -27,10 +27,3 @@ class FigureTable:
     columns: tuple[str, ...]
     rows: dict[str, tuple[str, ...]]
     caption: str
-
-
-@dataclass(frozen=True)
-class Picture:
-    title: str
-    caption: str
-    png: bytes

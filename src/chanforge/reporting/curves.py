@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from itertools import cycle
 from typing import NamedTuple
 
-from chanforge.reporting import style
+from chanforge.plotting import style
 
 _LEVEL_DASHES = ("-", "-.", "--", ":")
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from chanforge.dataset.channel_set import ChannelSet
 from chanforge.dataset.diagnosis import summarise
-from chanforge.dataset.files import as_channel_set, opened
+from chanforge.dataset.loading import as_channel_set, opened
 from chanforge.errors import InputError
 from chanforge.formats.naming import listing
 from chanforge.reporting.terminal import wrapped
@@ -76,7 +76,8 @@ def picture(data: ChannelSet) -> "Figure":
     """The site's map, or its gains if it has no positions, beside a few channels in beamspace."""
     # Imported here, so that the summary in words never waits for matplotlib.
     from chanforge.metrics.users import Users, View
-    from chanforge.reporting import plots, style
+    from chanforge.plotting import style
+    from chanforge.reporting import plots
 
     if not data.has_path.any():
         raise InputError(f"{data.source}: no user has a path, so there is nothing to plot.")
@@ -106,7 +107,8 @@ def picture(data: ChannelSet) -> "Figure":
 
 
 def _draw_site(axes: "Axes", data: ChannelSet, marked: np.ndarray) -> None:
-    from chanforge.reporting import plots, style
+    from chanforge.plotting import style
+    from chanforge.reporting import plots
 
     # A random part: every nth row of a grid would draw stripes.
     part = data[np.random.default_rng(0).permutation(len(data))[: 4 * plots.MAP_POINTS]]

@@ -11,7 +11,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from chanforge.errors import InputError
 from chanforge.metrics.catalogue import FIGURES
-from chanforge.reporting.content import FigureTable, Picture, Verdict
+from chanforge.plotting.picture import Picture
+from chanforge.reporting.content import FigureTable, Verdict
 from chanforge.reporting.terminal import result_text
 from chanforge.storage.atomic import PathLike, atomic_path, check_output
 

@@ -8,8 +8,8 @@ from chanforge.dataset.channel_set import ChannelSet
 from chanforge.metrics.beams import peak_cdf
 from chanforge.metrics.comparison import Comparison
 from chanforge.metrics.intervals import Interval
+from chanforge.plotting.picture import Picture
 from chanforge.reporting import plots
-from chanforge.reporting.content import Picture
 
 EXAMPLES = 5
 

@@ -13,8 +13,8 @@ from chanforge.metrics.beams import beam_pair_powers, peak_beams
 from chanforge.metrics.catalogue import QUANTITIES
 from chanforge.metrics.intervals import Interval
 from chanforge.metrics.users import Users, View
-from chanforge.reporting import style
-from chanforge.reporting.style import drawing
+from chanforge.plotting import style
+from chanforge.plotting.style import drawing
 
 MAP_POINTS = 6000
 POWER_RANGE_DB = 25

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from chanforge.reporting.style import drawing, series
+from chanforge.plotting.style import drawing, series
 
 
 def error_curves(snrs: Sequence[int], panels: Mapping[str, Mapping[str, Sequence[float]]]) -> bytes:

@@ -4,14 +4,14 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from chanforge.diffusion.losses import noise_like
-from chanforge.networks.gan import Critic, critic_loss
-from chanforge.networks.unet import UNet
+from chanforge.learning.diffusion.losses import noise_like
+from chanforge.learning.loop import Adversary, TrainingSettings, train
+from chanforge.learning.networks.gan import Critic, critic_loss
+from chanforge.learning.networks.unet import UNet
+from chanforge.learning.randomness import seeded_weights
 from chanforge.ris.evidence import Evidence, per_element
 from chanforge.ris.neural import Lessons, NetworkEstimator
 from chanforge.ris.refiner import CONDITIONS, NetworkInput, as_planes, plane_counts, view
-from chanforge.training.loop import Adversary, TrainingSettings, train
-from chanforge.training.randomness import seeded_weights
 
 _LSTM_WIDTH, _GAN_WIDTH = 48, 16
 _ADVERSARIAL_WEIGHT = 0.003

@@ -10,8 +10,8 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from chanforge.diffusion.gaussian import MatrixNormal
-from chanforge.networks.magnitudes import power
+from chanforge.learning.diffusion.gaussian import MatrixNormal
+from chanforge.learning.magnitudes import power
 from chanforge.ris.diffuse import diffuse_belief, diffuse_draw
 from chanforge.ris.evidence import Evidence, per_element
 from chanforge.ris.factors import learn_priors
@@ -103,7 +103,7 @@ class Bayes(Estimator):
     def describe(self) -> str:
         words: dict[tuple[str, ...], str] = {
             (DIFFUSE,): "diffuse scattering",
-            (SPARSE,): "a few paths each, with any diffuse rest",
+            (SPARSE,): "a few paths each, with any dense multipath",
         }
         sizes = ("x".join(map(str, shape)) for shape in self.shapes[1:])
         links = words.get(self.kinds, "a mixture of paths and diffuse scattering")

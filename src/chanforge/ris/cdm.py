@@ -9,15 +9,15 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from chanforge.checks import check_choice
-from chanforge.diffusion.losses import noise_like
-from chanforge.diffusion.samplers import ddpm, multistep
-from chanforge.diffusion.schedules import geometric_levels, linear_beta_levels
 from chanforge.errors import InputError
-from chanforge.networks.unet import UNet
+from chanforge.learning.diffusion.losses import noise_like
+from chanforge.learning.diffusion.samplers import ddpm, multistep
+from chanforge.learning.diffusion.schedules import geometric_levels, linear_beta_levels
+from chanforge.learning.loop import TrainingSettings, train
+from chanforge.learning.networks.unet import UNet
 from chanforge.ris.evidence import SHARPEST, Evidence, per_case, per_element
 from chanforge.ris.neural import Lessons, NetworkEstimator, uniform
 from chanforge.ris.refiner import CONDITIONS, NetworkInput, plane_counts, view
-from chanforge.training.loop import TrainingSettings, train
 
 LEVELS = linear_beta_levels(500, 1e-4, 0.02)
 SAMPLERS = ("few-step", "paper")

@@ -10,8 +10,8 @@ import torch
 from jaxtyping import Complex, Float
 from torch import Tensor
 
-from chanforge.diffusion.gaussian import MatrixNormal, Posterior, Probes
-from chanforge.networks.magnitudes import power
+from chanforge.learning.diffusion.gaussian import MatrixNormal, Posterior, Probes
+from chanforge.learning.magnitudes import power
 from chanforge.ris.evidence import Evidence
 from chanforge.ris.links import BETWEEN, STATION, USER, Correlator, Priors, cascade
 from chanforge.ris.start import starting_links

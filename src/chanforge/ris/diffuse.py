@@ -6,7 +6,7 @@ import torch
 from jaxtyping import Bool, Complex
 from torch import Tensor
 
-from chanforge.networks.magnitudes import power
+from chanforge.learning.magnitudes import power
 from chanforge.ris.chain import Chain
 from chanforge.ris.evidence import Evidence
 from chanforge.ris.interface import Belief

@@ -7,8 +7,8 @@ import torch
 from jaxtyping import Bool, Complex, Float
 from torch import Tensor
 
-from chanforge.diffusion.losses import noise_like
-from chanforge.networks.magnitudes import power
+from chanforge.learning.diffusion.losses import noise_like
+from chanforge.learning.magnitudes import power
 from chanforge.ris.cases import Cases
 
 # 40 dB. Single precision can't tell seen from hidden directions much further apart than this.

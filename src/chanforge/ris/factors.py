@@ -7,8 +7,8 @@ import torch
 from jaxtyping import Complex, Float
 from torch import Tensor
 
-from chanforge.diffusion.gaussian import MatrixNormal, root
-from chanforge.networks.magnitudes import power
+from chanforge.learning.diffusion.gaussian import MatrixNormal, root
+from chanforge.learning.magnitudes import power
 from chanforge.progress import track
 from chanforge.ris.chain import Chain
 from chanforge.ris.evidence import Evidence

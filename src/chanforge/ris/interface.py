@@ -8,7 +8,7 @@ import torch
 from jaxtyping import Complex, Float
 from torch import Tensor
 
-from chanforge.diffusion.gaussian import MatrixNormal
+from chanforge.learning.diffusion.gaussian import MatrixNormal
 from chanforge.ris.evidence import Evidence
 from chanforge.storage.model_file import State
 

@@ -4,8 +4,8 @@ import torch
 from jaxtyping import Complex
 from torch import Tensor
 
-from chanforge.diffusion.gaussian import MatrixNormal, Posterior, Probes, root
-from chanforge.networks.magnitudes import power
+from chanforge.learning.diffusion.gaussian import MatrixNormal, Posterior, Probes, root
+from chanforge.learning.magnitudes import power
 from chanforge.ris.evidence import Evidence, per_element
 from chanforge.ris.interface import Belief, Estimator
 

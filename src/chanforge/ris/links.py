@@ -5,7 +5,7 @@ from typing import NamedTuple
 from jaxtyping import Complex
 from torch import Tensor
 
-from chanforge.diffusion.gaussian import MatrixNormal
+from chanforge.learning.diffusion.gaussian import MatrixNormal
 
 STATION, BETWEEN, USER = range(3)
 

@@ -6,8 +6,8 @@ import torch
 from jaxtyping import Bool
 from torch import Tensor
 
-from chanforge.diffusion.gaussian import MatrixNormal, root
-from chanforge.networks.magnitudes import power
+from chanforge.learning.diffusion.gaussian import MatrixNormal, root
+from chanforge.learning.magnitudes import power
 from chanforge.ris.chain import Chain
 from chanforge.ris.evidence import Evidence, per_element
 from chanforge.ris.interface import Belief

@@ -11,9 +11,11 @@ from jaxtyping import Complex, Float
 from torch import Tensor
 
 from chanforge.checks import check_choice, checked_seed, whole_number
-from chanforge.diffusion.gaussian import MatrixNormal
 from chanforge.errors import InputError
-from chanforge.networks.magnitudes import power
+from chanforge.learning.devices import choose_device
+from chanforge.learning.diffusion.gaussian import MatrixNormal
+from chanforge.learning.jobs import job
+from chanforge.learning.magnitudes import power
 from chanforge.progress import track
 from chanforge.ris.baselines import Cgan, Lstm
 from chanforge.ris.bayes import Bayes
@@ -27,8 +29,6 @@ from chanforge.ris.mismatch import FEWEST_TO_RELEARN
 from chanforge.ris.system import MOST_ENTRIES
 from chanforge.storage.atomic import PathLike
 from chanforge.storage.model_file import State, read_model, write_model
-from chanforge.training.devices import choose_device
-from chanforge.training.jobs import job
 
 logger = logging.getLogger(__name__)
 

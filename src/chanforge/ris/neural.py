@@ -7,15 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from chanforge.diffusion.gaussian import MatrixNormal
-from chanforge.diffusion.losses import noise_like
+from chanforge.learning.diffusion.gaussian import MatrixNormal
+from chanforge.learning.diffusion.losses import noise_like
+from chanforge.learning.randomness import seeded_weights
+from chanforge.learning.weights import export_weights, import_weights
 from chanforge.ris.bayes import Bayes
 from chanforge.ris.evidence import SHARPEST, Evidence, Pilots, amplitudes, per_case, per_element
 from chanforge.ris.interface import Estimator
 from chanforge.ris.system import PATTERNS, draw_masks
 from chanforge.storage.model_file import State
-from chanforge.training.randomness import seeded_weights
-from chanforge.training.weights import export_weights, import_weights
 
 _SNR_RANGE_DB = (-7.0, 23.0)
 _MASK_RATIOS = np.linspace(0, 0.65, 14)

@@ -1,4 +1,4 @@
-"""What a link holds beside its paths: a diffuse rest, independent from entry to entry."""
+"""What a link holds beside its paths: dense multipath, independent from entry to entry."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from chanforge.networks.magnitudes import power
+from chanforge.learning.magnitudes import power
 from chanforge.ris.evidence import Evidence
 from chanforge.ris.links import BETWEEN, STATION, USER, Correlator
 from chanforge.ris.waves import Waves

@@ -4,7 +4,7 @@ import torch
 from jaxtyping import Complex
 from torch import Tensor
 
-from chanforge.networks.magnitudes import power
+from chanforge.learning.magnitudes import power
 from chanforge.ris.evidence import Evidence
 
 # Of the station, RIS₁ and RIS₂: (ports,) for a line, or (rows, columns) with columns fastest.

@@ -11,13 +11,13 @@ import torch
 from jaxtyping import Complex, Float
 from torch import Tensor
 
-from chanforge.diffusion.losses import noise_like
-from chanforge.networks.magnitudes import power
+from chanforge.learning.diffusion.losses import noise_like
+from chanforge.learning.magnitudes import power
 from chanforge.ris.evidence import Evidence, per_case, per_element
 from chanforge.ris.interface import Belief
+from chanforge.ris.link_search import find_paths
 from chanforge.ris.links import BETWEEN, STATION, USER, Correlator, cascade
 from chanforge.ris.scattering import LinkPosterior, scattering
-from chanforge.ris.search import find_paths
 from chanforge.ris.shapes import Shapes
 from chanforge.ris.waves import Waves, leverage, refined, responses
 
@@ -30,10 +30,12 @@ def sparse_belief(shapes: Shapes, evidence: Evidence, random: torch.Generator) -
     evidence = evidence.capped(SPARSE_SNR)
     means, variances, present = _link_posteriors(shapes, evidence, random)
     station, between, user = (power(mean) for mean in means)
-    station_doubt, between_doubt, user_doubt = variances
-    onward_doubt = (between_doubt * (user + user_doubt) + between * user_doubt).sum(1)
-    onward, station, station_doubt = (x.sum(1) for x in (between * user, station, station_doubt))
-    errors = onward_doubt * (station + station_doubt) + onward * station_doubt
+    station_variance, between_variance, user_variance = variances
+    onward_variance = (between_variance * (user + user_variance) + between * user_variance).sum(1)
+    onward, station, station_variance = (
+        x.sum(1) for x in (between * user, station, station_variance)
+    )
+    errors = onward_variance * (station + station_variance) + onward * station_variance
     errors += (1 - present[:, None]) * onward * station
     belief = Belief(per_case(present) * cascade(*means), errors)
     return _with_pilots(_cautious(belief, ~evidence.seen), evidence)
@@ -69,8 +71,10 @@ def _link_posteriors(
         unknowns = link.used.sum(1) * (1 + link.frequencies.shape[2] / 2)
         if index != BETWEEN:
             unknowns -= 1 + (link.columns if index == STATION else link.rows).axes / 2
-        doubt = unknowns[:, None, None] / ((rest.weights * kept).sum((1, 2), keepdim=True) + 1)
-        mean, variance = rest.mean, rest.variance + doubt * kept.square()
+        uncertainty = unknowns[:, None, None] / (
+            (rest.weights * kept).sum((1, 2), keepdim=True) + 1
+        )
+        mean, variance = rest.mean, rest.variance + uncertainty * kept.square()
         if index != USER:
             blurred, blur = _over_all_frequencies(link, rest)
             if index == STATION:
@@ -80,7 +84,7 @@ def _link_posteriors(
             unseen = (
                 rest.variance * _rest_scale(rests, evidence) if index == BETWEEN else rest.variance
             )
-            variance = (unseen + doubt * further + blur).where(hidden, variance)
+            variance = (unseen + uncertainty * further + blur).where(hidden, variance)
         means.append(mean)
         variances.append(variance)
     return means, variances, scores.sigmoid().float()
@@ -139,14 +143,14 @@ def _with_pilots(belief: Belief, evidence: Evidence) -> Belief:
     if (pilots := evidence.pilots) is None:
         return belief
     first, antennas = belief.mean.shape[1:3]
-    doubt = belief.errors / (first * antennas)
+    uncertainty = belief.errors / (first * antennas)
     along_first = pilots.first @ pilots.first.mH
-    gram = along_first * ((pilots.second * doubt[:, None]) @ pilots.second.mH)
+    gram = along_first * ((pilots.second * uncertainty[:, None]) @ pilots.second.mH)
     gram.diagonal(dim1=1, dim2=2).mul_(1 + 1e-4).add_(pilots.noise[:, None])
     inverse = torch.linalg.inv(gram)
     heard = torch.einsum("cpm,cmnk,cpk->cpn", pilots.first, belief.mean, pilots.second)
     pull: Complex[Tensor, "cases pilots antennas"] = inverse @ (pilots.received - heard)
     step = torch.einsum("cpm,cpn,cpk->cmnk", pilots.first.conj(), pull, pilots.second.conj())
     told = (pilots.second.conj() * ((inverse * along_first.mT) @ pilots.second)).real.sum(1)
-    errors = belief.errors - antennas * doubt.square() * told
-    return Belief(belief.mean + per_element(doubt) * step, errors.clamp(min=0))
+    errors = belief.errors - antennas * uncertainty.square() * told
+    return Belief(belief.mean + per_element(uncertainty) * step, errors.clamp(min=0))

@@ -8,8 +8,8 @@ import torch
 from jaxtyping import Complex, Float
 from torch import Tensor
 
-from chanforge.diffusion.gaussian import MatrixNormal
-from chanforge.networks.magnitudes import power
+from chanforge.learning.diffusion.gaussian import MatrixNormal
+from chanforge.learning.magnitudes import power
 from chanforge.ris.evidence import Evidence
 from chanforge.ris.links import Correlator, Priors
 

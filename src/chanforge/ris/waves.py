@@ -12,9 +12,9 @@ import torch
 from jaxtyping import Bool, Complex, Float
 from torch import Tensor
 
+from chanforge.learning.magnitudes import power
 from chanforge.measurement.aperture import Aperture, Link, unit_norm
 from chanforge.measurement.pursuit import find_components
-from chanforge.networks.magnitudes import power
 from chanforge.radio.arrays import phasors
 from chanforge.ris.evidence import Evidence
 from chanforge.ris.links import STATION, USER, Correlator

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from chanforge.checks import check_choice, checked_ring, checked_seed, whole_number
 from chanforge.dataset.channel_set import ChannelSet
 from chanforge.dataset.motion import Motion
-from chanforge.dataset.ports import as_port_table
+from chanforge.dataset.port_tables import as_port_table
 from chanforge.dataset.routes import read_routes
 from chanforge.dataset.validation import parse_array_shape
 from chanforge.errors import InputError

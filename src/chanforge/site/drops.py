@@ -14,9 +14,9 @@ import numpy as np
 from jaxtyping import Complex, Float, Int
 from scipy.special import ndtr, ndtri
 
+from chanforge.learning.randomness import RowNoise
 from chanforge.radio.arrays import SPEED_OF_LIGHT, phasors, unit_vectors
 from chanforge.site.keyed_noise import KeyedNoise, keyed_uniform
-from chanforge.training.randomness import RowNoise
 
 
 class Purpose(IntEnum):

@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Int
 from scipy.special import ndtri
 
-from chanforge.training.randomness import RowNoise
+from chanforge.learning.randomness import RowNoise
 
 
 class KeyedNoise(RowNoise):

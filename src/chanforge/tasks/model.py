@@ -16,21 +16,21 @@ from torch import Tensor, nn
 from chanforge.checks import checked_seed
 from chanforge.dataset.channel_set import ChannelSet
 from chanforge.dataset.diagnosis import FEWEST_USERS
-from chanforge.dataset.files import as_channel_set
-from chanforge.dataset.ports import as_port_table
+from chanforge.dataset.loading import as_channel_set
+from chanforge.dataset.port_tables import as_port_table
 from chanforge.errors import InputError
+from chanforge.learning.devices import choose_device
+from chanforge.learning.jobs import job
+from chanforge.learning.learner import BatchLoss
+from chanforge.learning.loop import TrainingSettings, train
+from chanforge.learning.randomness import seeded_weights
+from chanforge.learning.weights import export_weights, import_weights
 from chanforge.metrics.comparison import require_same_layout
 from chanforge.metrics.users import Users, View
 from chanforge.storage.atomic import PathLike
 from chanforge.storage.model_file import State, read_model, write_model
-from chanforge.tasks.checks import require_no_overlap, require_same_arrays
 from chanforge.tasks.exporting import OnnxGraph, is_onnx, part_path, write_onnx
-from chanforge.training.devices import choose_device
-from chanforge.training.jobs import job
-from chanforge.training.learner import BatchLoss
-from chanforge.training.loop import TrainingSettings, train
-from chanforge.training.randomness import seeded_weights
-from chanforge.training.weights import export_weights, import_weights
+from chanforge.tasks.input_checks import require_no_overlap, require_same_arrays
 
 logger = logging.getLogger(__name__)
 

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 from chanforge.checks import check_choice
 from chanforge.errors import InputError
-from chanforge.tasks.alignment import Aligner
-from chanforge.tasks.beam_prediction import BeamPredictor
-from chanforge.tasks.compression import Compressor
+from chanforge.tasks.alignment.model import Aligner
+from chanforge.tasks.beam_prediction.model import BeamPredictor
+from chanforge.tasks.compression.model import Compressor
 from chanforge.tasks.feedback.model import FeedbackCodec
 from chanforge.tasks.model import Figures, TaskModel, as_sets
-from chanforge.tasks.prediction import ChannelPredictor
+from chanforge.tasks.prediction.model import ChannelPredictor
 
 TASKS: dict[str, type[TaskModel]] = {
     model.task: model

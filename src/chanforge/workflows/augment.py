@@ -8,13 +8,13 @@ from chanforge.dataset.channel_set import ChannelSet
 from chanforge.dataset.saving import Form, Output, check_destination
 from chanforge.errors import InputError
 from chanforge.formats.limits import check_memory
-from chanforge.generators import checks
-from chanforge.generators.export import Written, write_draws
-from chanforge.generators.interface import Generator
-from chanforge.generators.model import fit
-from chanforge.generators.registry import DEFAULT_METHOD, find_method
+from chanforge.methods import DEFAULT_METHOD, find_method
+from chanforge.model import fit
+from chanforge.sampling.positions import RING_WITHOUT_STATION
+from chanforge.sampling.writing import Written, write_draws
+from chanforge.site.generator import Generator
 from chanforge.storage.atomic import PathLike
-from chanforge.workflows.inputs import ENDS, described_set
+from chanforge.workflows.described_sets import ENDS, described_set
 
 
 def augment(
@@ -85,5 +85,5 @@ def _missing_users(measured: ChannelSet, count: Any, method: str, ring: Any) -> 
         checked_ring(ring)
         finds_station = find_method(method).load().bs_position is not Generator.bs_position
         if measured.bs_position is None and not finds_station:
-            raise InputError(checks.RING_WITHOUT_STATION)
+            raise InputError(RING_WITHOUT_STATION)
     return missing

@@ -11,22 +11,23 @@ from chanforge.checks import checked_seed
 from chanforge.dataset.diagnosis import FEWEST_USERS, band_findings
 from chanforge.dataset.splitting import measured_rows
 from chanforge.errors import InputError
-from chanforge.generators.interface import PathGenerator
-from chanforge.generators.model import Model
-from chanforge.generators.registry import DEFAULT_METHOD, find_method
+from chanforge.methods import DEFAULT_METHOD, find_method
 from chanforge.metrics.beams import has_beams
 from chanforge.metrics.catalogue import FIGURES
 from chanforge.metrics.comparison import Comparison
 from chanforge.metrics.folds import FOLDS, make_folds
 from chanforge.metrics.holdout import position_evidence
 from chanforge.metrics.intervals import Interval
-from chanforge.metrics.noise import RealNoise
+from chanforge.metrics.real_noise import RealNoise
 from chanforge.metrics.users import Users, View
-from chanforge.reporting.content import FigureTable, Picture, Verdict
+from chanforge.model import Model
+from chanforge.plotting.picture import Picture
+from chanforge.reporting.content import FigureTable, Verdict
 from chanforge.reporting.page import Judgement
+from chanforge.site.generator import PathGenerator
 from chanforge.workflows.check_verdict import ASPECTS, PLAIN_FIGURES, CheckEvidence, judge, too_few
 from chanforge.workflows.cross_validation import CrossValidation
-from chanforge.workflows.inputs import described_set, plain_settings
+from chanforge.workflows.described_sets import described_set, plain_settings
 from chanforge.workflows.learning_curve import CurvePoint, learning_curve
 
 logger = logging.getLogger(__name__)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from chanforge.generators.registry import DEFAULT_METHOD
+from chanforge.methods import DEFAULT_METHOD
 from chanforge.metrics.intervals import Interval
 from chanforge.reporting.content import Level, Verdict
 from chanforge.workflows.learning_curve import CurvePoint
@@ -113,9 +113,9 @@ def judge(evidence: CheckEvidence, notes: Sequence[str] = ()) -> Verdict:
     if ASPECTS[score].subject not in weak and _trails_copying(evidence, figure):
         weak.insert(0, "a given place")
     if weak:
-        doubt = f"a simple method is truer to {' and '.join(weak)}"
+        caveat = f"a simple method is truer to {' and '.join(weak)}"
         return Verdict(
-            "mixed", "fair", f"Go ahead with care: {result}, but {doubt}.", reasons, advice
+            "mixed", "fair", f"Go ahead with care: {result}, but {caveat}.", reasons, advice
         )
 
     tolerance = max(EQUAL_WITHIN * default[score].mean, ASPECTS[score].margin)

@@ -10,14 +10,14 @@ import numpy as np
 from jaxtyping import Bool, Integer
 
 from chanforge.dataset.channel_set import ChannelSet
-from chanforge.generators.model import Model, fit
-from chanforge.generators.registry import find_method
+from chanforge.methods import find_method
 from chanforge.metrics.beams import loss_db
 from chanforge.metrics.folds import FOLDS, Folds
 from chanforge.metrics.holdout import FoldScores, distances_without_parts, score_fold
 from chanforge.metrics.intervals import Interval, jackknife_interval, mean_interval
-from chanforge.metrics.noise import RealNoise
+from chanforge.metrics.real_noise import RealNoise
 from chanforge.metrics.users import View
+from chanforge.model import Model, fit
 from chanforge.workflows.quiet import quiet_generators
 
 DRAWS = 16

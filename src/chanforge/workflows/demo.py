@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from chanforge.checks import checked_seed
 from chanforge.dataset.channel_set import ChannelSet
-from chanforge.generators.model import fit
+from chanforge.model import fit
 from chanforge.reporting.pictures import side_by_side
 from chanforge.simulation.simulator import simulate
 from chanforge.storage.atomic import PathLike, check_output

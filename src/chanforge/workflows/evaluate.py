@@ -6,15 +6,16 @@ from typing import Any
 import numpy as np
 
 from chanforge.dataset.channel_set import ChannelSet
-from chanforge.dataset.files import as_channel_set
+from chanforge.dataset.loading import as_channel_set
 from chanforge.dataset.splitting import is_mixed, measured_rows
 from chanforge.metrics.beams import peak_cdf
 from chanforge.metrics.catalogue import FIGURES
 from chanforge.metrics.comparison import ComparedFigures, Comparison, require_same_layout
-from chanforge.reporting.content import FigureTable, Picture, Verdict
+from chanforge.plotting.picture import Picture
+from chanforge.reporting.content import FigureTable, Verdict
 from chanforge.reporting.page import Judgement
+from chanforge.workflows.described_sets import ENDS, described_set, plain_settings
 from chanforge.workflows.evaluate_verdict import judge
-from chanforge.workflows.inputs import ENDS, described_set, plain_settings
 
 
 @dataclass(frozen=True, eq=False, repr=False)

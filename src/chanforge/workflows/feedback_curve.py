@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from chanforge.dataset.files import as_channel_set
+from chanforge.dataset.loading import as_channel_set
 from chanforge.errors import InputError
-from chanforge.reporting.content import FigureTable, Picture, Verdict
+from chanforge.plotting.picture import Picture
+from chanforge.reporting.content import FigureTable, Verdict
 from chanforge.reporting.page import Judgement
 from chanforge.storage.atomic import PathLike, atomic_path, check_output
 from chanforge.tasks.settings import FeedbackSettings
@@ -81,7 +82,7 @@ class FeedbackCurve(Judgement):
         return FigureTable(columns, {name: tuple(rows[name]) for name in sorted(rows)}, caption)
 
     def pictures(self) -> list[Picture]:
-        from chanforge.reporting import style
+        from chanforge.plotting import style
 
         # A reference stands at the bits that it uses, which several payloads may share.
         lines: dict[str, dict[int, tuple[float, float]]] = {}

@@ -6,7 +6,7 @@ import numpy as np
 
 from chanforge.dataset.diagnosis import FEWEST_USERS
 from chanforge.errors import InputError
-from chanforge.generators.registry import DEFAULT_METHOD
+from chanforge.methods import DEFAULT_METHOD
 from chanforge.metrics.folds import FOLDS
 from chanforge.metrics.intervals import Interval, mean_interval
 from chanforge.workflows.cross_validation import CrossValidation, Trial

@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from chanforge.checks import check_choice, checked_seed, whole_number
-from chanforge.dataset.files import as_channel_set
+from chanforge.dataset.diagnosis import FEWEST_USERS
+from chanforge.dataset.loading import as_channel_set
 from chanforge.errors import InputError
-from chanforge.generators.checks import FEWEST_USERS
+from chanforge.learning.devices import choose_device
 from chanforge.storage.atomic import PathLike, check_output
-from chanforge.training.devices import choose_device
 from chanforge.workflows.experiments import double_ris
-from chanforge.workflows.experiments.catalogue import EXPERIMENTS
 from chanforge.workflows.experiments.description import Outcome
+from chanforge.workflows.experiments.figures import EXPERIMENTS
 from chanforge.workflows.experiments.splits import Data
 from chanforge.workflows.experiments.study import Study, full_settings
 from chanforge.workflows.outputs import make_folder, write_bytes, write_json

@@ -88,8 +88,8 @@ def search(
     ranks = 1 + few.gains.argsort().argsort()
     fits = _finalists(prior, few, few.chances * few.powers * ranks, rng)
     if like is not None:
-        lent = like.fits[:1]
-        guess = lent.stations, lent.steps(like.prior), lent.offsets
+        known = like.fits[:1]
+        guess = known.stations, known.steps(like.prior), known.offsets
         fits = Fits.join([fits, *(_as_fits(prior, *guess, u, _ROUGH[0]) for u in (True, False))])
     fits, evidences = _refined(fits, prior, few, 2 * _ROUNDS)
     if is_free:

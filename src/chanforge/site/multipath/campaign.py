@@ -95,8 +95,10 @@ class Campaign:
     @cached_property
     def profiles_db(self) -> Float[Tensor, "users drawn"]:
         """The second path to the last drawn one, and then all the rest, against the first."""
-        rest = self.shares[:, DRAWN_PATHS:].sum(1, keepdim=True)
-        ratios = torch.cat([self.shares[:, 1:DRAWN_PATHS], rest], 1) / (self.shares[:, :1] + 1e-12)
+        residual = self.shares[:, DRAWN_PATHS:].sum(1, keepdim=True)
+        ratios = torch.cat([self.shares[:, 1:DRAWN_PATHS], residual], 1) / (
+            self.shares[:, :1] + 1e-12
+        )
         return (10 * ratios.log10()).clamp(min=FAINTEST_DB)
 
     @cached_property

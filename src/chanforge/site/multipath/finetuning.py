@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from chanforge.learning.loop import TrainingSettings, train
+from chanforge.learning.weights import export_weights
 from chanforge.site.multipath.association import Association
 from chanforge.site.multipath.campaign import Campaign
 from chanforge.site.multipath.encoder import Embedding
 from chanforge.site.multipath.features import Surroundings
 from chanforge.site.multipath.network import PathNetwork, Truth
-from chanforge.training.loop import TrainingSettings, train
-from chanforge.training.weights import export_weights
 
 _FOLDS, _MOST_USERS, _BATCH = 6, 768, 32
 _LEARNING_RATE = 3e-3

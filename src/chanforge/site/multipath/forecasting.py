@@ -8,8 +8,8 @@ import torch
 from jaxtyping import Complex, Float, Int
 from torch import Tensor
 
+from chanforge.learning.magnitudes import power
 from chanforge.measurement.aperture import unit_norm
-from chanforge.networks.magnitudes import power
 from chanforge.radio.beamspace import to_beamspace
 from chanforge.radio.paths import Paths
 from chanforge.radio.render import port_coefficients, render

@@ -12,8 +12,8 @@ from torch.nn.functional import pad
 
 from chanforge.dataset.diagnosis import FEWEST_USERS
 from chanforge.measurement.aperture import modes
+from chanforge.measurement.extraction import Extraction
 from chanforge.measurement.places import one_from_each_place
-from chanforge.measurement.survey import Survey
 from chanforge.radio.arrays import SPEED_OF_LIGHT
 from chanforge.radio.paths import Paths
 from chanforge.site.multipath.arrivals import Facing, arrivals_on_site, mirror_axis
@@ -62,34 +62,33 @@ class Measurements:
     @classmethod
     def of(
         cls,
-        survey: Survey,
+        extraction: Extraction,
         found: Paths,
         powers: Float[np.ndarray, " heard"],
         silent: Float[np.ndarray, "silent 3"],
         rng: np.random.Generator,
     ) -> "Measurements":
         """From the heard users' paths of unit power and their `powers`, and the others' places."""
-        optics = survey.optics
-        geometry, timing = optics.geometry, optics.timing
-        speed = optics.step_hz / timing.per_metre if timing.per_metre else 0.0
-        speed = speed or SPEED_OF_LIGHT * optics.step_hz / _USUAL_STEP_HZ
+        geometry, timing = extraction.geometry, extraction.timing
+        speed = extraction.step_hz / timing.per_metre if timing.per_metre else 0.0
+        speed = speed or SPEED_OF_LIGHT * extraction.step_hz / _USUAL_STEP_HZ
 
-        offsets = survey.positions - _origin(geometry.station, survey.positions)
+        offsets = extraction.positions - _origin(geometry.station, extraction.positions)
         offsets = torch.from_numpy(offsets).float().T[..., None]
         detours = 1 + speed * found.delays_s.clamp(min=0) / offsets.norm(dim=0).clamp(min=1e-3)
-        detours = detours if optics.has_delays else detours * _USUAL_DETOUR
+        detours = detours if extraction.link.band.axes else detours * _USUAL_DETOUR
         facing, arrivals = arrivals_on_site(
             geometry.at_user, found.arrivals.movedim(2, 0), offsets, detours, rng
         )
         sizes = torch.from_numpy(np.sqrt(powers)).float()[:, None, None, None]
         paths = replace(found, gains=found.gains * sizes, arrivals=arrivals.movedim(0, 2))
         return cls(
-            np.concatenate([survey.positions, silent]),
+            np.concatenate([extraction.positions, silent]),
             with_room(paths, len(silent), max(0, DRAWN_PATHS - detours.shape[1])),
             -10 * float(found.powers.sum(1).median().log10()),
             geometry.station,
-            _resolution(survey, speed),
-            Clock(timing.start / optics.step_hz, speed),
+            _resolution(extraction, speed),
+            Clock(timing.start / extraction.step_hz, speed),
             facing,
         )
 
@@ -157,9 +156,11 @@ def _origin(station: np.ndarray | None, positions: np.ndarray) -> np.ndarray:
     return positions.mean(0) - [_FAR * size, 0, 0]
 
 
-def _resolution(survey: Survey, speed: float) -> Resolution:
-    optics, geometry = survey.optics, survey.optics.geometry
-    at_user, at_station, on_band = (optics.widths[span] for span in optics.spans)
+def _resolution(extraction: Extraction, speed: float) -> Resolution:
+    geometry = extraction.geometry
+    at_user, at_station, on_band = (
+        end.beam_widths[: end.axes] for end in extraction.link.apertures
+    )
     steps = np.linalg.norm(geometry.at_station.steps, axis=1)
     rises = np.abs(geometry.at_station.steps[:, 2]) / steps
     widths = [*(at_station / steps)[rises.argsort()].tolist(), math.inf, math.inf]
@@ -169,13 +170,15 @@ def _resolution(survey: Survey, speed: float) -> Resolution:
     return Resolution(
         azimuth_rad=widths[1 if is_upright_line else 0],
         elevation_rad=widths[0 if is_upright_line else 1],
-        length_m=float(on_band[0] / optics.step_hz * speed) if optics.has_delays else math.inf,
+        length_m=float(on_band[0] / extraction.step_hz * speed)
+        if extraction.link.band.axes
+        else math.inf,
         arrival_rad=math.inf
         if axis is None
         else float((at_user / np.linalg.norm(user_steps, axis=1)).min()),
         arrival_axis_rad=axis or 0.0,
         arrivals=bool(len(user_steps)),
         posed=geometry.at_station.found,
-        flight=optics.timing.flight,
-        metres=bool(optics.timing.per_metre),
+        flight=extraction.timing.flight,
+        metres=bool(extraction.timing.per_metre),
     )

@@ -13,7 +13,7 @@ from torch import Tensor
 from chanforge.radio.paths import Paths
 from chanforge.radio.patterns import Pattern
 from chanforge.radio.rig import Rig
-from chanforge.site.diffuse import Covariance
+from chanforge.site.covariance import Covariance
 from chanforge.site.drops import Drops, OwnDrops, Purpose, SharedDrops
 from chanforge.site.interface import Forecast, Site
 from chanforge.site.keyed_noise import KeyedNoise
@@ -28,7 +28,7 @@ from chanforge.site.multipath.handover import blended
 from chanforge.site.multipath.measurements import Measurements
 from chanforge.site.multipath.network import PathNetwork
 from chanforge.site.multipath.propagation import Propagation
-from chanforge.site.multipath.scattering import with_field
+from chanforge.site.multipath.rician import with_field
 
 _ENTRIES_AT_ONCE = 2**19
 

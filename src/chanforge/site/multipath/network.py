@@ -10,6 +10,8 @@ from safetensors.numpy import load
 from torch import Tensor, nn
 from torch.nn import functional
 
+from chanforge.learning.randomness import seeded_weights
+from chanforge.learning.weights import import_weights
 from chanforge.site.multipath.association import (
     Association,
     arrival_gaps,
@@ -19,8 +21,6 @@ from chanforge.site.multipath.association import (
 from chanforge.site.multipath.campaign import DRAWN_PATHS, FAINTEST_DB, Campaign, wrapped
 from chanforge.site.multipath.denoiser import Denoiser, chosen_laws, scores_of
 from chanforge.site.multipath.encoder import NEVER, Candidates, Encoder
-from chanforge.training.randomness import seeded_weights
-from chanforge.training.weights import import_weights
 
 WEIGHTS_FILE = "weights.safetensors"
 # An absent path's level is spread over about this many dB under the faintest, to give it a density.

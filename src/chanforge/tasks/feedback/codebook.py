@@ -96,7 +96,7 @@ class Codebook:
         """The bit strings of eigenvectors (users, layers, slots, span, ports), by beam search."""
         users = torch.arange(targets.real.shape[0], device=targets.real.device)[:, None]
         count = min(SHORTLIST, self.cells.shape[0])
-        chosen = self.likeness(targets.flatten(1, 3)).topk(count).indices[..., None]
+        chosen = self.similarity(targets.flatten(1, 3)).topk(count).indices[..., None]
         bases, targets = self.cells[chosen[..., 0]], targets[:, None]
         for table, features in zip(self.refinements, self._refinement_features, strict=True):
             layers = list(self.choose_words(targets, bases))
@@ -133,7 +133,7 @@ class Codebook:
             layers.append(unit_rows(precoders))
         return joined(layers, 1)
 
-    def likeness(self, vectors: Complexes) -> Tensor:
+    def similarity(self, vectors: Complexes) -> Tensor:
         """How like each cell's covariance is that of `vectors` (users, vectors, ports)."""
         powers = squares(vectors @ self._cell_columns)
         return unflattened(powers, -1, (-1, self.cells.shape[0])).flatten(1, 2).sum(1)

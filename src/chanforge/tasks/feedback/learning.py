@@ -207,7 +207,7 @@ class _Lloyd:
         ]
         for step in range(3):
             if step:
-                members, cells = sketches, in_blocks(codebook.likeness, sketches).argmax(1)
+                members, cells = sketches, in_blocks(codebook.similarity, sketches).argmax(1)
             directions = torch.linalg.qr(codebook.cells).Q
             for _ in range(2):
                 pulled = members.mT @ (members.conj() @ directions[cells])
@@ -219,7 +219,7 @@ class _Lloyd:
 
     def _ranked_cells(self, codebook: Codebook, sketches: Tensor) -> Tensor:
         def ranked(targets: Tensor, sketches: Tensor) -> Tensor:
-            cells = codebook.likeness(sketches).topk(min(_RIVALS, len(codebook.cells))).indices
+            cells = codebook.similarity(sketches).topk(min(_RIVALS, len(codebook.cells))).indices
             layers = list(codebook.choose_words(targets[:, None], codebook.cells[cells]))
             return cells.gather(1, total_score(layers).argsort(1, descending=True))
 

@@ -10,11 +10,11 @@ from typing import Any
 
 from chanforge import ris
 from chanforge.checks import check_choice, checked_seed, whole_number
+from chanforge.learning.checkpoints import checkpoints
+from chanforge.learning.devices import choose_device
+from chanforge.learning.digests import fingerprint
 from chanforge.reporting.ris_plots import error_curves
 from chanforge.ris.model import FEWEST_CASES, METHODS
-from chanforge.training.checkpoints import checkpoints
-from chanforge.training.devices import choose_device
-from chanforge.training.fingerprints import fingerprint
 from chanforge.workflows.experiments.description import Outcome
 from chanforge.workflows.outputs import write_json
 

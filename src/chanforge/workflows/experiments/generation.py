@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from chanforge.generators.interface import Generator
-from chanforge.generators.model import Model
 from chanforge.metrics.beams import peak_beams, peak_cdf, peak_offsets
 from chanforge.metrics.comparison import Comparison
 from chanforge.metrics.users import Users, View
+from chanforge.model import Model
 from chanforge.reporting import plots
 from chanforge.reporting.pictures import EXAMPLES
+from chanforge.site.generator import Generator
 from chanforge.workflows.experiments.description import Experiment, Outcome
 from chanforge.workflows.experiments.splits import Split
 from chanforge.workflows.experiments.study import Study, timed

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from chanforge.dataset.channel_set import ChannelSet
+from chanforge.dataset.diagnosis import FEWEST_USERS
 from chanforge.dataset.splitting import measured_rows
 from chanforge.errors import InputError
-from chanforge.generators.checks import FEWEST_USERS
 from chanforge.metrics.comparison import require_same_layout
 from chanforge.radio.regions import horizontal_distances
 from chanforge.simulation.simulator import simulate

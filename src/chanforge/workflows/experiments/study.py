@@ -13,11 +13,11 @@ import numpy as np
 
 from chanforge.checks import whole_number
 from chanforge.dataset.channel_set import ChannelSet
-from chanforge.dataset.files import load
-from chanforge.generators.model import Model, fit, load_model
-from chanforge.generators.registry import find_method
-from chanforge.training.checkpoints import checkpoints
-from chanforge.training.fingerprints import fingerprint
+from chanforge.dataset.loading import load
+from chanforge.learning.checkpoints import checkpoints
+from chanforge.learning.digests import fingerprint
+from chanforge.methods import find_method
+from chanforge.model import Model, fit, load_model
 from chanforge.workflows.experiments.splits import Split
 from chanforge.workflows.outputs import write_json
 from chanforge.workflows.quiet import quiet_generators

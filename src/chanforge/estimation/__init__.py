@@ -1,0 +1,1 @@
+"""Whole channels from noisy or partial observations."""

@@ -1,1 +1,0 @@
-"""Models that learn a site and generate its channels."""

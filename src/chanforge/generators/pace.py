@@ -1,3 +1,0 @@
-"""The pace of drawing, which `training` defines."""
-
-from chanforge.training.pace import Pace as Pace

@@ -1,0 +1,1 @@
+"""Where a channel was measured."""

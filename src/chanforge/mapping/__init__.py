@@ -1,0 +1,1 @@
+"""The map of a site, and where to measure next."""

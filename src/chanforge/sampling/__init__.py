@@ -1,0 +1,1 @@
+"""From a fitted site to channels: dropping users, mobility, another rig, blocks and writers."""

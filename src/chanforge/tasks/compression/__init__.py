@@ -1,0 +1,1 @@
+"""CSI compression."""

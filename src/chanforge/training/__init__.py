@@ -1,1 +1,0 @@
-"""The training loop, devices and random numbers."""

@@ -1,1 +1,0 @@
-"""A site model at work: estimating channels, locating users, mapping and planning."""
