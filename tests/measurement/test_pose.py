@@ -12,6 +12,7 @@ from chanforge.measurement.hardware import Hardware
 from chanforge.measurement.pose.estimate import Pose
 from chanforge.measurement.pose.prior import Stated
 from chanforge.radio.arrays import SPEED_OF_LIGHT, array_axes
+from chanforge.radio.patterns import Pattern
 from chanforge.radio.ports import PortTable
 
 MAST, CARRIER, TONES = np.array([0.0, 0, 12]), 3e9, 2e6 * np.arange(-6, 6)
@@ -288,3 +289,34 @@ def test_a_larger_array_grows_along_the_measured_one(angles, shape, drawn):
     street = Street(angles, shape)
     model = fitted(street.measured(bs_position=MAST))
     assert beam_share(model, replace(street, shape=drawn), places(50, 1), tx=drawn) > 0.85
+
+
+@pytest.mark.parametrize("tilt", [70, 85, 90])
+def test_a_panel_on_a_ceiling_faces_down_and_can_be_turned(tilt):
+    under = places() * [0.4, 0.4, 1] - [25, 3, 0]
+    model = fitted(Street((20, tilt, 0)).measured(under, bs_position=MAST), bearing=20, tilt=tilt)
+    np.testing.assert_allclose(model.rig().station.axes, Street((20, tilt, 0)).axes, atol=0.02)
+    turned = Street((45, 60, 0), (8, 8))
+    assert (
+        beam_share(model, turned, under[:20] + 0.3 * np.eye(3)[0], tx="8x8", bearing=45, tilt=60)
+        > 0.9
+    )
+
+
+def test_a_mirror_image_leaves_a_stated_bearing_open():
+    pose = posed(Street(direct=0.0).measured(), bearing_deg=25.0)
+    assert not pose.is_known
+    assert "--bs-position" in said(pose)
+
+
+@pytest.mark.parametrize("facing_deg", [180, 130, -110])
+def test_the_users_pattern_comes_out_whichever_way_they_face(facing_deg):
+    street, at, axes = Street(), places(), array_axes(np.radians(facing_deg))
+    home = (MAST - at) / np.linalg.norm(MAST - at, axis=1, keepdims=True)
+    bare = replace(street, direct=100.0).channels(
+        at, WAVELENGTH / 4 * np.outer([-1, 1], axes[:, 1])
+    )
+    seen = bare * Pattern.tr38901().amplitudes(home @ axes)[:, None, None, None]
+    model = fitted(described(seen, at, tx_shape=street.shape), ue_pattern="tr38901")
+    drawn = model.sample(at=at, ue_pattern="isotropic")
+    assert np.median(10 * np.log10(drawn.power / ChannelSet(bare).power)) == pytest.approx(0, abs=1)

@@ -114,6 +114,9 @@ def test_leakage_is_named_and_kept(plain, others, quick_fit, said, similarity):
     assert "leakage" in said(model)
     nearest = chanforge.fit(measured, "nearest").sample(at=real)
     assert similarity(model.sample(at=real), real) > similarity(nearest, real)
+    assert np.mean(
+        model.predict(real[:50]).gain_db - 10 * np.log10(real.power[:50])
+    ) == pytest.approx(0, abs=0.7)
 
 
 def test_nothing_arrives_before_the_direct_path_far_from_the_measurements(quick_fit):

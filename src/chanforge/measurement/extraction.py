@@ -95,7 +95,8 @@ class Extraction:
             findings.append(
                 "First paths come at about the time of flight. Generated ones will do so exactly."
                 if timing.flight
-                else "Each snapshot has its own timing offset. Generated ones will have none."
+                else "First paths come at no common time: each snapshot has its own timing offset, "
+                "or few are direct. Generated delays will count from the first path."
             )
 
         step_hz = hardware.spacing_hz or UNKNOWN_SPACING_HZ
@@ -170,7 +171,12 @@ def _noise_findings(powers: np.ndarray, noise: np.ndarray, heard: np.ndarray) ->
 def _rig(hardware: Hardware, pose: Pose, phases: Tensor | None) -> Rig:
     link, (user_slants, station_slants) = hardware.link, hardware.slants_deg
     geometry = pose.geometry
-    user = geometry.at_user.antennas(link.user, user_slants, hardware.wavelength_m, np.eye(3)[0])
+    # The side that users' arrays face is open, and is taken to be the station's.
+    home = -unit(geometry.from_station(hardware.positions)).mean(1).double().numpy()
+    ahead = (
+        home * [1, 1, geometry.at_user.is_flat] + 1e-9 if geometry.at_user.found else np.eye(3)[0]
+    )
+    user = geometry.at_user.antennas(link.user, user_slants, hardware.wavelength_m, ahead)
     station = geometry.at_station.antennas(
         link.station, station_slants, hardware.wavelength_m, pose.boresight
     )

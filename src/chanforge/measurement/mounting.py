@@ -32,6 +32,12 @@ class Mounting:
         """Upright and facing x, with the last axis level."""
         return cls(spacing * np.eye(3)[[0, 2, 1]][3 - axes :], False)
 
+    @property
+    def is_flat(self) -> bool:
+        """Whether it is a panel that faces up or down."""
+        rises = np.abs(self.steps[:, 2]) / np.linalg.norm(self.steps, axis=1).clip(1e-12)
+        return len(rises) == 2 and bool(rises.max() <= _LEVEL)
+
     def frequencies(self, directions: Float[Tensor, "3 *paths"]) -> Float[Tensor, "axes *paths"]:
         return torch.tensordot(self._matrices[0].to(directions), directions, 1)
 
@@ -76,13 +82,16 @@ class Mounting:
     def frame(self, ahead: np.ndarray) -> Float[np.ndarray, "3 3"]:
         """Columns count along y even if that makes it left-handed, as other arrays then will."""
         along = self.steps / np.linalg.norm(self.steps, axis=1, keepdims=True).clip(1e-12)
-        along = along[np.argsort(np.abs(along[:, 2]), kind="stable")]
+        # The last axis is that of the columns, unless another is clearly more level.
+        along = (
+            along[::-1] if self.is_flat else along[np.argsort(np.abs(along[:, 2]), kind="stable")]
+        )
         rises = np.abs(along[:, 2])
         if len(along) == 1 and rises[0] > _UPRIGHT:
             left, up = np.cross(_UP, ahead + 1e-9), along[0]
             left -= up * (left @ up)
         elif len(along) > 1:
-            left, up = along[0], along[-1] if rises[-1] > _LEVEL else _UP
+            left, up = along[0], along[-1]
         else:
             # A level line doesn't show its tilt, which is that of `ahead`.
             left = along[0] if len(along) else np.cross(_UP, ahead + 1e-9)

@@ -181,7 +181,10 @@ class Rigging:
         if not self._support.orientation:
             raise InputError(open_pose("a bearing or a tilt has nothing to turn it from"))
         x, y, z = axes[:, 0]
-        bearing, tilt = math.atan2(y, x), -math.atan2(z, math.hypot(x, y))
+        tilt = -math.atan2(z, math.hypot(x, y))
+        # A panel that faces straight down has its bearing along its rows.
+        x, y, _ = axes[:, 0] if math.hypot(x, y) > _SAME_TURN else -z * axes[:, 2]
+        bearing = math.atan2(y, x)
         roll = array_axes(bearing, tilt).T @ axes
         bearing = bearing if bearing_deg is None else math.radians(bearing_deg)
         return array_axes(bearing, tilt if tilt_deg is None else math.radians(tilt_deg)) @ roll

@@ -90,7 +90,13 @@ class SiteGenerator(PathGenerator):
         site = best.model.with_patterns(settings.bs_pattern, settings.ue_pattern).to(device)
         site, tuning = site.adapted(settings.steps, seed) if settings.steps else (site, [])
         second = None if pose is None else pose.geometry.other_station
-        return cls(site, best.support, second, [*hardware.findings, *best.findings, *tuning])
+        found = [*hardware.findings, *best.findings, *tuning]
+        if pose is None and settings.stated != Stated():
+            found.append(
+                "The bearing, tilt and spacing are those of one compact array, and these ports "
+                "stand apart. They were not used."
+            )
+        return cls(site, best.support, second, found)
 
     @property
     def rig(self) -> Rig:  # type: ignore[override]

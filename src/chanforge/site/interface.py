@@ -85,7 +85,7 @@ class Site(ABC):
     def mean(
         self, positions: Float[np.ndarray, "users 3"], rig: Rig | None = None
     ) -> Complex[np.ndarray, "users rx tx *subcarriers"] | None:
-        """The best guess up to phase and timing. None if only draws give it for another `rig`."""
+        """The best guess up to phase and timing. None if only draws give it for that `rig`."""
 
     def forecast(
         self, positions: Float[np.ndarray, "users 3"], shape: tuple[int, ...]

@@ -97,6 +97,8 @@ class Pose:
             station, offsets = given if is_kept else found.station, found.fits.offsets[0]
             at_station = Mounting(found.fits.steps(found.prior)[0], True)
             is_known = not is_image and (found.is_unique or found.answers["bearing"] == "stated")
+            # With no stated place, one wall would explain any other bearing than the stated one.
+            is_known &= given is not None or not _is_overruled(found, stated.bearing_deg, BEARING)
 
         at_user = Mounting(_layout(hardware, "ue", None)[0], False)
         if (back := _user(hardware, paths, station, found, rng)) is not None:
@@ -302,7 +304,10 @@ def _boresight(
     gains: np.ndarray,
 ) -> Float[np.ndarray, "3"]:
     """As stated, or else towards the users who are loud for their distance."""
-    away = geometry.from_station(positions).double().numpy()[:2]
+    away = geometry.from_station(positions).double().numpy()
+    if geometry.at_station.is_flat:
+        return np.array([0, 0, math.copysign(1, away[Z].mean())])
+    away = away[:2]
     towards = np.sqrt(gains / gains.max()) * away
     ahead = towards.sum(1)
     if geometry.at_station.found and len(steps := geometry.at_station.steps):
@@ -349,6 +354,12 @@ def _findings(pose: Pose, hardware: Hardware, stated: Stated, is_image: bool) ->
         )
     elif apart > SURVEY_M:
         said.append(f"The beams come from {where}, {apart:.1f} m from the given position.")
+    if given is None and _is_overruled(found, stated.bearing_deg, BEARING):
+        is_image = True
+        said.append(
+            "The beams don't show the stated bearing, so that may be a mirror image, and the way "
+            "that the base station faces stays open. Give its position with --bs-position."
+        )
     if not (pose.is_known or is_image):
         said.append(
             "Another pose explains the beams about as well, so the way that the base station faces "
@@ -376,6 +387,12 @@ def _findings(pose: Pose, hardware: Hardware, stated: Stated, is_image: bool) ->
     ]
 
 
+def _is_overruled(found: Posterior, stated_deg: float | None, unknown: int) -> bool:
+    """By more than a statement's rounding, which is a degree."""
+    shown_deg = np.degrees(found.fits.unknowns[0, unknown])
+    return stated_deg is not None and bool(abs(wrap((shown_deg - stated_deg) / 360)) > 1 / 360)
+
+
 def _contradictions(found: Posterior, stated: Stated, is_image: bool) -> list[str]:
     """Of statements that were overruled by more than their rounding: a degree, or 2%."""
     shown, angles = [], np.degrees(found.fits.unknowns[0])
@@ -383,11 +400,7 @@ def _contradictions(found: Posterior, stated: Stated, is_image: bool) -> list[st
         ("bearing", stated.bearing_deg, BEARING),
         ("tilt", stated.tilt_deg, TILT),
     ):
-        if (
-            value is not None
-            and not is_image
-            and abs(wrap((angles[unknown] - value) / 360)) > 1 / 360
-        ):
+        if not is_image and _is_overruled(found, value, unknown):
             shown.append(f"{name} of {value:g}°: they show {round(angles[unknown])}°")
     expected, lengths = (
         found.prior.spacings,

@@ -85,8 +85,6 @@ def best_guesses(draws: Paths, users: int, rig: Rig) -> Complex[Tensor, "users r
     channels = (
         render(alone, bare) * (weights * port_coefficients(alone, bare)[:, 0].conj())[..., None]
     )
-    if rig.leakage is not None:
-        channels += torch.from_numpy(rig.leakage).to(channels)
     return (channels.swapaxes(1, 2) if rig.uplink else channels).reshape(users, *rig.channel_shape)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from jaxtyping import Complex, Float, Int
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from chanforge.radio.paths import Paths
 from chanforge.radio.patterns import Pattern
@@ -105,7 +106,25 @@ class MultipathSite(Site):
         return replace(self, weights=weights), [finding]
 
     def with_patterns(self, station: Pattern | None, user: Pattern | None) -> "MultipathSite":
-        return replace(self, rig=self.rig.with_patterns(station, user))
+        """Users face the side on which their pattern leaves the direct paths' levels most even."""
+        rig, is_direct = self.rig.with_patterns(station, user), self.association.is_direct.any(1)
+        if user is None or not self.measurements.resolution.seen[3] or is_direct.sum() < 2:
+            return replace(self, rig=rig)
+        campaign, back = self.measurements.campaign, np.array([-1, 1, 1])
+        away = normalize(campaign.offsets[is_direct]).double().numpy()
+        levels = (campaign.levels_db + 10 * self.association.direct_shares.log10())[
+            is_direct
+        ].numpy()
+        if station is not None:
+            levels = levels - 20 * np.log10(station.amplitudes(away @ rig.station.axes))
+        behind = replace(
+            rig.user, axes=rig.user.axes * back, positions_m=rig.user.positions_m * back
+        )
+        best = min(
+            (rig.user, behind),
+            key=lambda side: np.std(levels - 20 * np.log10(user.amplitudes(-away @ side.axes))),
+        )
+        return replace(self, rig=replace(rig, user=best))
 
     def coverage(self, positions: Float[np.ndarray, "users 3"]) -> Float[np.ndarray, " users"]:
         if self.measurements.campaign.heard.all():
@@ -115,7 +134,11 @@ class MultipathSite(Site):
         )
         return encoded.candidates.coverage[rows].sigmoid().double().numpy(force=True)
 
-    def forecast(self, positions: Float[np.ndarray, "users 3"], shape: tuple[int, ...]) -> Forecast:
+    def forecast(
+        self, positions: Float[np.ndarray, "users 3"], shape: tuple[int, ...]
+    ) -> Forecast | None:
+        if self.rig.leakage is not None:
+            return None
         offsets = positions - self.measurements.origin
         encoded, rows = self.anchors.encoded(self.anchors.nearest(offsets))
         free_space = self.measurements.campaign.free_space_db(torch.from_numpy(offsets).float())
@@ -128,8 +151,10 @@ class MultipathSite(Site):
 
     def mean(
         self, positions: Float[np.ndarray, "users 3"], rig: Rig | None = None
-    ) -> Complex[np.ndarray, "users rx tx *subcarriers"]:
+    ) -> Complex[np.ndarray, "users rx tx *subcarriers"] | None:
         rig, offsets = rig or self.rig, positions - self.measurements.origin
+        if rig.leakage is not None:
+            return None
         channels = np.empty((len(positions), *rig.channel_shape), np.complex64)
         for users, draws in self._many_draws(offsets, forecasting.MEAN_DRAWS, rig):
             channels[users] = forecasting.best_guesses(draws, len(users), rig).numpy(force=True)
