@@ -71,7 +71,9 @@ def select_model(
         if extraction.heard.sum() >= FEWEST_USERS:
             heard = extraction.heard
             silent = np.concatenate([silent, hardware.positions[~heard]])
-            options += _multipath(hardware, extraction, pose, silent, rng)
+            # Calibration makes any ports look a little like an array. Only a pose bears it out.
+            if has_pose or hardware.phases is None:
+                options += _multipath(hardware, extraction, pose, silent, rng)
         elif snr_db is not None:
             raise InputError(
                 f"{hardware.measured.source}: only {extraction.heard.sum()} users have a path "
