@@ -62,7 +62,7 @@ class Propagation:
             if campaign.resolution.flight:
                 excess += distances
             else:
-                excess -= excess.where(draw.shares > 0, math.inf).amin(1, True).clamp_(min=0)
+                _start_at_zero(excess, draw.shares, campaign.resolution.length_m)
 
         gains_db = draw.levels_db + campaign.free_space_db(places)
         amplitudes = draw.shares.sqrt() * (gains_db * (NEPERS_PER_DB / 2)).exp_()[:, None]
@@ -108,3 +108,18 @@ class Propagation:
 
     def _on_device(self, values: np.ndarray) -> Tensor:
         return torch.from_numpy(values.astype(np.float32, copy=False)).to(self._device)
+
+
+def _start_at_zero(
+    excess_m: Float[Tensor, "users paths"], shares: Float[Tensor, "users paths"], tap_m: float
+) -> None:
+    """Delays count from the first path. If all are a tap late, the faintest is taken to be that."""
+
+    def first() -> Tensor:
+        return excess_m.where(shares > 0, math.inf).amin(1, True).clamp_(min=0)
+
+    faintest = shares.where(shares > 0, math.inf).min(1, True).indices
+    excess_m.scatter_(
+        1, faintest, excess_m.gather(1, faintest) * (1 - first() / tap_m).clamp_(min=0)
+    )
+    excess_m -= first()
