@@ -129,7 +129,7 @@ def test_satellite_fixes_change_no_spacing_and_are_corrected(given):
     measured = replace(street.measured(at, bs_position=given), positions=logged)
     hardware = Hardware.of(measured, False, rng)
     survey = Extraction.of(hardware, Pose.of(hardware, rng), None)
-    geometry = survey.optics.geometry
+    geometry = survey.geometry
     assert np.linalg.norm(geometry.at_station.steps, axis=1) == pytest.approx(0.5, abs=1e-4)
     assert (survey.positions - at)[:, 2].std() < 0.3
     away = survey.positions - geometry.station

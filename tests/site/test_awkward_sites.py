@@ -102,7 +102,7 @@ def test_rician_scattering_is_kept(factor_db, quick_fit, said):
         modes = np.linalg.svd(users.channels, compute_uv=False) ** 2
         return (10 * np.log10(modes / users.power[:, None])).mean(0)
 
-    model, real = quick_fit(rician(80, 0)), rician(300, 1)
+    model, real = quick_fit(rician(80, 0), steps=100), rician(300, 1)
     assert "rich scattering" in said(model)
     assert modes_db(model.sample(at=real)) == pytest.approx(modes_db(real), abs=0.4)
 

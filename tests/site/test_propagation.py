@@ -30,7 +30,7 @@ def street(count, seed):
 
 @pytest.fixture(scope="module")
 def street_model(quick_fit):
-    return quick_fit(street(300, 0))
+    return quick_fit(street(300, 0), steps=100)
 
 
 def test_dead_zones_get_no_channel_and_no_users(street_model):
@@ -44,7 +44,9 @@ def test_dead_zones_get_no_channel_and_no_users(street_model):
 def test_a_reflection_moves_as_its_mirror_image_does(street_model, peak_match):
     real = street(1000, 1)
     real = real[real.has_path & (real.positions[:, 1] > 5) & (real.positions[:, 0] < 95)]
-    assert peak_match(street_model.sample(at=real).channels, real.channels) > 0.88
+    assert peak_match(street_model.sample(at=real, mean=True).channels, real.channels) > 0.93
+    drawn = street_model.sample(at=real)
+    assert peak_match(drawn[drawn.has_path].channels, real[drawn.has_path].channels) > 0.85
 
 
 def test_a_reflected_channel_never_gets_a_line_of_sight_gain(street_model):

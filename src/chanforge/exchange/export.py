@@ -30,7 +30,8 @@ def export(
     """See `Model.export`."""
     named = [value for value in request.values() if isinstance(value, str | os.PathLike)]
     check_export(path, to, [model.path, *named])
-    request["portable"] = True
+    if to == "deepmimo":
+        request["portable"] = True
     draws = model.draws(count, **request)
     support = draws.deployment.path_generator("An export").support
     check_angles(support)

@@ -198,7 +198,7 @@ def _best(
 @torch.no_grad()
 def held_out_scores(
     option: CandidateModel, hardware: Hardware, judges: np.ndarray
-) -> Float[np.ndarray, " judges"]:
+) -> Float[np.ndarray, " users"]:
     """Each judge's own place is hidden, and for a quarter of them their surroundings too.
 
     On a dense track anything interpolates, and only the second tells what carries further.
@@ -219,7 +219,9 @@ def held_out_scores(
             drawn = drawn * (1 - shares).sqrt() + added * shares.sqrt()
         real, drawn = hardware.as_ideal(hardware.channels[rows]), hardware.as_ideal(drawn)
         scores.append(energy_scores(real, drawn.chunk(DRAWS)))
-    return np.concatenate(scores)
+    # A user who judges several times is still one piece of evidence.
+    of_user = np.unique(judges, return_inverse=True)[1]
+    return np.bincount(of_user, np.concatenate(scores)) / np.bincount(of_user)
 
 
 def _port_by_port_findings(hardware: Hardware) -> list[str]:

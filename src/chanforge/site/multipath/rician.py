@@ -38,7 +38,10 @@ def as_rician(extraction: Extraction) -> tuple[Paths, Covariance] | None:
     clear |= stands_out.cumprod(1).bool() & drawn
     left = residual_powers(
         extraction.link, extraction.channels, extraction.components.scaled(clear)
-    ).clamp(max=0.999)
+    )
+    # Each clear path has taken a little of the field with it.
+    taken = clear.sum(1) * extraction.link.unknowns / (2 * entries)
+    left = (left / (1 - taken).clamp(min=0.5)).clamp(max=0.999)
     if left.median() < _VISIBLE:
         return None
 
