@@ -1,12 +1,18 @@
 """The made-up sites, and what the training sees of them."""
 
+import os
+import subprocess
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
 
+from chanforge.radio.arrays import SPEED_OF_LIGHT
 from chanforge.site.multipath.network import PathNetwork, pretrained_weights
 from pretraining.campaigns import measured_and_held_out
 from pretraining.maps import KINDS
+from pretraining.rays import Rays, angles_of
 from pretraining.statistical import statistical_site
 from pretraining.train import campaigns, losses
 
@@ -38,3 +44,29 @@ def test_the_shipped_weights_predict_better_than_untrained_ones():
         for network in (PathNetwork.holding(pretrained_weights()), PathNetwork())
     )
     assert trained < untrained - 3
+
+
+def test_a_traced_site_has_free_space_loss_on_its_direct_rays(tmp_path):
+    if "CHANFORGE_SIONNA_PYTHON" not in os.environ:
+        pytest.skip("set CHANFORGE_SIONNA_PYTHON to an interpreter that has Sionna RT")
+    command = [
+        os.environ["CHANFORGE_SIONNA_PYTHON"],
+        "-m",
+        "pretraining.tracing",
+        tmp_path,
+        "9",
+        "1",
+    ]
+    subprocess.run([*command, "--users", "40"], check=True, cwd=Path(__file__).parents[2])
+    rays, carrier_hz = (
+        Rays.traced(tmp_path / "site-9.npz"),
+        np.load(tmp_path / "site-9.npz")["carrier_hz"],
+    )
+    distances = np.linalg.norm(rays.offsets, axis=1, keepdims=True)
+    users, direct = np.nonzero(np.abs(rays.lengths - distances) < 1e-4)
+    assert len(users) > 10
+    friis = SPEED_OF_LIGHT / carrier_hz / (4 * np.pi * distances[users, 0])
+    assert np.median(np.abs(rays.amplitudes[users, direct]) / friis) == pytest.approx(1, abs=0.01)
+    np.testing.assert_allclose(
+        np.cos(rays.departures[users, direct] - angles_of(rays.offsets[users])), 1, atol=1e-4
+    )
