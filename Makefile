@@ -24,3 +24,9 @@ wheel:
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
+
+# The tools whose files the readers are tested on. They pin an older NumPy, so they live apart.
+.venv/deepmimo/installed: | .venv/installed
+	$(PYTHON) -m venv .venv/deepmimo
+	.venv/deepmimo/bin/pip install --quiet --no-compile deepmimo==4.0.5 DeepMIMOv3==0.2.9 quadriga-lib==0.12.2
+	touch $@

@@ -72,13 +72,16 @@ class Case:
     split: str = "test"
     tables: tuple[str, ...] = ()
     snr: float | None = None
-    with_mean: bool = False
 
 
 def room(site, rows, tables=("bs_ports",)):
-    return Case(site, rows, tables=tables, with_mean=True)
+    return Case(site, rows, tables=tables)
 
 
+OF_MEAN = [
+    f"{name}_of_mean"
+    for name in "similarity peak_exact beam_efficiency coverage_agreement".split()
+]
 CASES = {
     "berlin-100": Case("berlin", 100),
     "berlin-100-ring": Case("berlin", 100, split="ring"),
@@ -140,8 +143,8 @@ def run(case, site, method, seed, held_out, scorer):
             generated = model.sample(at=test, seed=seed, mean=mean).channels * undo
             return scorer(Path(folder), generated.astype(np.complex64), "test", rows)
 
-        of_mean = {"similarity_of_mean": scored(True)["similarity"]} if case.with_mean else {}
-        return scored(False) | of_mean | {"fit_s": seconds}
+        of_mean = {f"{name}_of_mean": value for name, value in scored(True).items()}
+        return scored(False) | {name: of_mean[name] for name in OF_MEAN} | {"fit_s": seconds}
 
 
 def main():

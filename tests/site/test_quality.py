@@ -88,3 +88,13 @@ def test_beams_gains_and_realism_hold(name, least_efficiency, most_gain_score_db
     assert efficiency(model.sample(at=real, mean=True), real) > least_efficiency
     assert gain_score_db(draws, real) < most_gain_score_db
     assert chanforge.evaluate(draws[0], real).figures["detector_auc"] < most_auc
+
+
+@pytest.mark.parametrize("first", [10, 40, 50])
+def test_a_few_users_out_of_sight_still_give_paths_for_another_array(first):
+    users = traced("grid_town")
+    lengths = np.load(Path(__file__).with_name("traced") / "grid_town.npz")["lengths"]
+    shortest = np.where(lengths > 0, lengths, np.inf).min(1)
+    hidden = users[users.has_path & (shortest > np.linalg.norm(users.positions, axis=1) + 0.5)]
+    model = chanforge.fit(hidden[first : first + 10], steps=0)
+    assert model.sample(at=hidden[:5], tx="8x16").channels.shape == (5, 2, 128, 16)

@@ -126,11 +126,7 @@ def _multipath(
     support = _support(hardware, extraction.rig, pose.is_known)
     measurements = Measurements.of(extraction, extraction.paths, powers, silent, rng)
     site = MultipathSite(extraction.rig, measurements, pretrained_weights(), spherical)
-    options = [
-        CandidateModel(
-            site, extraction.findings, support, not geometry.at_station.found, extraction.noise
-        )
-    ]
+    options = [CandidateModel(site, extraction.findings, support, noise=extraction.noise)]
     if not extraction.noise.any() and (rician := as_rician(extraction)) is not None:
         measurements = Measurements.of(extraction, rician[0], powers, silent, rng)
         site = replace(site, measurements=measurements, scattering=rician[1])
