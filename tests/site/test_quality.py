@@ -73,11 +73,11 @@ def gain_score_db(draws, real):
 @pytest.mark.parametrize(
     ("name", "least_efficiency", "most_gain_score_db", "most_auc"),
     [
-        ("old_town", 0.74, 3.7, 0.62),
-        ("grid_town", 0.81, 2.8, 0.68),
-        ("suburb", 0.85, 4.1, 0.62),
-        ("hall", 0.67, 2.9, 0.67),
-        ("clusters", 0.73, 1.5, 0.63),
+        ("old_town", 0.79, 2.5, 0.67),
+        ("grid_town", 0.85, 2.2, 0.62),
+        ("suburb", 0.89, 2.9, 0.63),
+        ("hall", 0.68, 2.2, 0.69),
+        ("clusters", 0.75, 1.6, 0.65),
         ("room", 0.91, 0.25, 0.62),
     ],
 )

@@ -22,12 +22,14 @@ class Geometry:
         station: the point that direct paths leave from, which may be a mirror image of the true
             one. None where it was neither given nor found.
         other_station: a second one that many users hear in its place.
+        users_turn: whether their direct paths rule out one mounting for all the users.
     """
 
     station: Float[np.ndarray, "3"] | None
     at_station: Mounting
     at_user: Mounting
     other_station: Float[np.ndarray, "3"] | None = None
+    users_turn: bool = False
 
     def from_station(self, positions: Float[np.ndarray, "users 3"]) -> Float[Tensor, "3 users"]:
         # Subtract before casting: float32 holds a UTM northing only to half a metre.

@@ -104,7 +104,9 @@ class Pose:
         if (back := _user(hardware, paths, station, found, rng)) is not None:
             at_user = Mounting(-back.fits.steps(back.prior)[0], True)
             station = back.station if station is None else station
-        geometry = Geometry(station, at_station, at_user, other)
+        in_sight = 0 if found is None else int(found.best.is_direct[0].sum())
+        users_turn = back is None and in_sight >= _FEWEST_PLACES
+        geometry = Geometry(station, at_station, at_user, other, users_turn)
         boresight = _boresight(geometry, stated, found, positions, gains)
         pose = cls(geometry, is_known, boresight, offsets, [], found)
         return replace(pose, findings=_findings(pose, hardware, stated, is_image))

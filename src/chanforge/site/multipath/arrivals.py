@@ -10,6 +10,7 @@ from scipy.spatial import KDTree
 from torch import Tensor
 
 from chanforge.measurement.aperture import wrap
+from chanforge.measurement.geometry import Geometry
 from chanforge.measurement.mounting import Mounting, turn
 
 
@@ -27,7 +28,7 @@ class Facing:
 
 
 def arrivals_on_site(
-    mounting: Mounting,
+    geometry: Geometry,
     measured: Float[Tensor, "3 users paths"],
     offsets: Float[Tensor, "3 users 1"],
     detours: Float[Tensor, "users paths"],
@@ -40,7 +41,7 @@ def arrivals_on_site(
         offsets: of the users from the station.
         detours: each path's length over the distance to the station.
     """
-    home = -torch.complex(offsets[0], offsets[1]).sgn()
+    mounting, home = geometry.at_user, -torch.complex(offsets[0], offsets[1]).sgn()
     anywhere = torch.exp(2j * math.pi * torch.from_numpy(rng.random(detours.shape, np.float32)))
     # A scatterer on the ellipse of that length: the shorter it is, the closer to the direct path.
     bearings = home * (anywhere + 1 / detours) / (1 + anywhere / detours + 1e-6)
@@ -54,7 +55,7 @@ def arrivals_on_site(
     if mounting.found or not len(mounting.steps):
         return Facing(), mounting.level_directions(frequencies, directions(bearings))
     # Each user is turned so that their strongest path comes from the station, or all alike so.
-    turn_alike = _neighbours_agree(frequencies[..., 0].T, offsets[..., 0].T)
+    turn_alike = _stand_alike(frequencies[..., 0].T, offsets[..., 0].T, geometry.users_turn)
     sides = torch.ones_like(anywhere) if turn_alike else anywhere[:, :1].expand_as(anywhere)
     strongest = mounting.level_directions(frequencies, directions(sides))[..., :1]
     own_bearings = torch.complex(*strongest[:2])
@@ -77,12 +78,13 @@ def mirror_axis(mounting: Mounting) -> float | None:
     return math.atan2(axes[0, 1], axes[0, 0]) if np.count_nonzero(sizes > 0.5) == 1 else None
 
 
-def _neighbours_agree(frequencies: Float[Tensor, "users axes"], offsets: Tensor) -> bool:
-    """Whether a neighbour's angle of arrival is closer than anyone's, by more than chance."""
+def _stand_alike(frequencies: Float[Tensor, "users axes"], offsets: Tensor, turns: bool) -> bool:
+    """Whether all have one angle of arrival or, unless they are known to turn, neighbours do."""
     nearest = KDTree(offsets).query(offsets, [2])[1][:, 0]
     near, anyone = (
         wrap(others - frequencies).abs().sum(1)
         for others in (frequencies[nearest], frequencies.roll(len(frequencies) // 2, 0))
     )
     leads = anyone - near
-    return bool(leads.mean() >= 3 * leads.std() / len(leads) ** 0.5 or anyone.mean() < 0.05)
+    neighbours_agree = leads.mean() >= 3 * leads.std() / len(leads) ** 0.5
+    return bool(anyone.mean() < 0.05 or (neighbours_agree and not turns))

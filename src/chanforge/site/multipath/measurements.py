@@ -78,7 +78,7 @@ class Measurements:
         detours = 1 + speed * found.delays_s.clamp(min=0) / offsets.norm(dim=0).clamp(min=1e-3)
         detours = detours if extraction.link.band.axes else detours * _USUAL_DETOUR
         facing, arrivals = arrivals_on_site(
-            geometry.at_user, found.arrivals.movedim(2, 0), offsets, detours, rng
+            geometry, found.arrivals.movedim(2, 0), offsets, detours, rng
         )
         sizes = torch.from_numpy(np.sqrt(powers)).float()[:, None, None, None]
         paths = replace(found, gains=found.gains * sizes, arrivals=arrivals.movedim(0, 2))
