@@ -117,8 +117,11 @@ class Pose:
             return hardware.positions
         fit = self.posterior.fits[[0]]
         fit.unknowns[:, OFFSETS] = 0
-        seen = _observed(hardware.link, 1, paths[:, :_PATHS], hardware.positions, hardware.powers)
-        corrected = Likelihood(fit, self.posterior.prior, seen).corrected_positions()[0]
+        corrected = hardware.positions
+        # Each step is linear in the error, which near the station isn't small.
+        for _ in range(2):
+            seen = _observed(hardware.link, 1, paths[:, :_PATHS], corrected, hardware.powers)
+            corrected = Likelihood(fit, self.posterior.prior, seen).corrected_positions()[0]
         # A station that was kept at its stated height leaves the difference to the users.
         return corrected + (self.geometry.station - self.posterior.station)
 

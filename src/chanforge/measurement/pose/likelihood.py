@@ -259,13 +259,14 @@ class Likelihood:
         return self.direct.sum(1) > 0.5
 
     def corrected_positions(self) -> Float[np.ndarray, "fits users 3"]:
-        """The posterior mean of where each user stood."""
+        """Where each user most likely stood. A mean would leave their direct path off the line."""
         fits, slopes = self.fits, self._slopes.transpose(0, 3, 1, 2)
         shared = fits.errors[:, None, [0, 0, 1], None] * slopes.mT
         own = _diagonal(fits.scatters[:, None, None] / self.observed.powers[..., None])
         misses = self._misses.transpose(0, 2, 3, 1)[..., None]
         shifts = shared[:, None] @ np.linalg.solve((slopes @ shared)[:, None] + own, misses)
-        return self.positions.mT + (self.direct[..., None] * shifts[..., 0]).sum(1)
+        taken = (self.direct == self.direct.max(1, keepdims=True)) & self.is_direct[:, None]
+        return self.positions.mT + (taken[..., None] * shifts[..., 0]).sum(1)
 
     def left_over(self) -> Observed:
         """With the first fit's paths, and clusters round them, as part of the background."""
