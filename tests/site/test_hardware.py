@@ -122,3 +122,16 @@ def test_some_ports_of_a_table_in_wavelengths_shrink_with_another_carrier(quick_
     rig = model.rig(bs_ports=table[:4], carrier_hz=6e9)
     steps = np.linalg.norm(np.diff(rig.station.positions_m, axis=0), axis=1)
     assert steps / rig.wavelength_m == pytest.approx(0.5, abs=0.01)
+
+
+def test_draws_at_one_place_are_polarised_as_variously_as_users_who_face_any_way(tmp_path):
+    rows = [f"0,{y / 2},0,{slant}" for slant in (45, -45) for y in range(8)]
+    (ports := tmp_path / "ports.csv").write_text("\n".join(["x,y,z,slant", *rows]))
+    measured = chanforge.simulate(100, bs_ports=ports, rx=1, k_factor_db=20)
+    drawn = chanforge.fit(measured, steps=0).sample(at=np.tile([50.0, 20.0, 1.5], (300, 1)))
+
+    def spread(users):
+        """Of the share of the power that is in the first polarisation."""
+        return np.std((np.abs(users.channels[..., :8]) ** 2).sum((1, 2)) / users.power)
+
+    assert spread(drawn) > spread(measured) / 2

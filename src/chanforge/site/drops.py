@@ -32,6 +32,7 @@ class Purpose(IntEnum):
     COVERAGE = 7
     BEARINGS = 8
     FADING = 9
+    POLARISATIONS = 10
 
 
 class Drops(ABC):

@@ -117,5 +117,10 @@ class Drawing(NamedTuple):
         dense_rows = self.sources.rows(owners, DRAWN_PATHS) + torch.arange(
             dense.shape[1], device=near.device
         )
-        rows = torch.cat([rows.gather(1, chosen) + hypotheses * (chosen > 0), dense_rows], 1)
+        # The direct path is polarised as for a neighbour, with odds of one over their rank.
+        waits = on_device(drops.steady(Purpose.POLARISATIONS, near.numpy(force=True))).log_()
+        ranks = torch.arange(1, near.shape[1] + 1, device=near.device)
+        direct = self.sources.rows(near.gather(1, (waits * ranks).max(1, True).indices), -1)
+        rows = (rows.gather(1, chosen) + hypotheses).where(chosen > 0, direct)
+        rows = torch.cat([rows, dense_rows], 1)
         return Draw(rows, shares.div_(shares.sum(1, keepdim=True)), levels[:, 0], corrections)
