@@ -129,4 +129,7 @@ def test_a_position_with_no_fix_is_left_out(measured, quick_fit, caplog):
 
 def test_gain_is_bounded_at_the_base_station(measured, quick_fit):
     at_mast = quick_fit(measured).sample(at=np.tile(measured.bs_position, (50, 1)))
-    assert at_mast.power.max() < 30 * measured.power.max()
+    # The inverse square law holds from the best-served user in to half the least distance.
+    distances = np.linalg.norm(measured.positions - measured.bs_position, axis=1)
+    free_space = (measured.power * distances**2).max() / (distances.min() / 2) ** 2
+    assert at_mast.power.max() < 4 * free_space

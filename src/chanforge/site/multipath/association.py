@@ -21,6 +21,8 @@ _NEIGHBOURS = 10
 _USERS_AT_ONCE = 128
 # A search for paths separates those that differ by about this share of a beam width, or of a tap.
 _SEPARATION = 0.1
+# What a reflection as strong as the direct path adds to the power of the paths.
+_TWO_RAYS_DB = 3.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +65,12 @@ class Association:
     @property
     def direct_shares(self) -> Float[Tensor, " users"]:
         return (self.campaign.shares[:, :DRAWN_PATHS] * self.is_direct).sum(1)
+
+    @property
+    def highest_level_db(self) -> float:
+        """Once direct paths show what free space gives, no user gets much more than the best."""
+        levels = self.campaign.levels_db[self.campaign.heard]
+        return float(levels.max()) + _TWO_RAYS_DB if self.is_direct.any() else torch.inf
 
     def likely_sources(self) -> Float[np.ndarray, "sources 4"]:
         """Where the paths that neighbours bear out seem to start, and their shares of all power."""

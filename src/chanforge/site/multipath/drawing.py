@@ -54,6 +54,7 @@ class Drawing(NamedTuple):
     dense_db: Float[Tensor, " users"]
     dense_shares: Float[Tensor, "users dense"]
     seen: Float[Tensor, "3 1"]
+    highest_level_db: float
 
     def draw(
         self,
@@ -123,4 +124,5 @@ class Drawing(NamedTuple):
         direct = self.sources.rows(near.gather(1, (waits * ranks).max(1, True).indices), -1)
         rows = (rows.gather(1, chosen) + hypotheses).where(chosen > 0, direct)
         rows = torch.cat([rows, dense_rows], 1)
-        return Draw(rows, shares.div_(shares.sum(1, keepdim=True)), levels[:, 0], corrections)
+        level = levels[:, 0].clamp(max=self.highest_level_db)
+        return Draw(rows, shares.div_(shares.sum(1, keepdim=True)), level, corrections)

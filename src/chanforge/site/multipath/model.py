@@ -143,6 +143,7 @@ class MultipathSite(Site):
         encoded, rows = self.anchors.encoded(self.anchors.nearest(offsets))
         free_space = self.measurements.campaign.free_space_db(torch.from_numpy(offsets).float())
         levels = forecasting.level_quantiles(encoded.candidates, rows).cpu()
+        levels = levels.clamp(max=self.association.highest_level_db)
         gains = levels + free_space[:, None] + self.measurements.array_gain_db
         beams = np.empty((len(positions), len(self.rig.station)))
         for users, draws in self._many_draws(offsets, forecasting.FORECAST_DRAWS, self.rig):
@@ -183,7 +184,8 @@ class MultipathSite(Site):
         dense_db, shares, seen = (
             p.to(self.device) for p in (*parts, campaign.resolution.seen[:3, None].float())
         )
-        return Drawing(self.network.denoiser, self.propagation.sources, dense_db, shares, seen)
+        sources, highest = self.propagation.sources, self.association.highest_level_db
+        return Drawing(self.network.denoiser, sources, dense_db, shares, seen, highest)
 
     @cached_property
     def propagation(self) -> Propagation:
