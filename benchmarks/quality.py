@@ -80,7 +80,7 @@ def room(site, rows, tables=("bs_ports",)):
 
 OF_MEAN = [
     f"{name}_of_mean"
-    for name in "similarity peak_exact beam_efficiency coverage_agreement".split()
+    for name in ["similarity", "peak_exact", "beam_efficiency", "coverage_agreement"]
 ]
 CASES = {
     "berlin-100": Case("berlin", 100),
