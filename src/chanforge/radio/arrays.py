@@ -60,14 +60,19 @@ def unit_vectors(
     return np.stack([level * np.cos(azimuth), level * np.sin(azimuth), np.sin(elevation)], axis=-1)
 
 
-def array_axes(bearing: float, tilt: float = 0.0, roll: float = 0.0) -> Float[np.ndarray, "3 3"]:
+def array_axes(
+    bearing: float | np.ndarray, tilt: float | np.ndarray = 0.0, roll: float | np.ndarray = 0.0
+) -> Float[np.ndarray, "*mountings 3 3"]:
     """A mounted array's axes as columns, so `directions @ axes` is in the array's own frame.
 
     Radians, as in 3GPP TR 38.901 section 7.1.3: the boresight's azimuth, its tilt below the
     horizon, and the roll about it.
     """
-    cos, sin = np.cos([bearing, tilt, roll]), np.sin([bearing, tilt, roll])
-    about_z = np.array([[cos[0], -sin[0], 0], [sin[0], cos[0], 0], [0, 0, 1]])
-    about_y = np.array([[cos[1], 0, sin[1]], [0, 1, 0], [-sin[1], 0, cos[1]]])
-    about_x = np.array([[1, 0, 0], [0, cos[2], -sin[2]], [0, sin[2], cos[2]]])
-    return about_z @ about_y @ about_x
+    angles = np.broadcast_arrays(bearing, tilt, roll)
+    (cb, ct, cr), (sb, st, sr) = np.cos(angles), np.sin(angles)
+    rows = [
+        [cb * ct, cb * st * sr - sb * cr, cb * st * cr + sb * sr],
+        [sb * ct, sb * st * sr + cb * cr, sb * st * cr - cb * sr],
+        [-st, ct * sr, ct * cr],
+    ]
+    return np.moveaxis(np.array(rows), (0, 1), (-2, -1))

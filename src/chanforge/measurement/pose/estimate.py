@@ -12,7 +12,7 @@ from chanforge.measurement.geometry import Geometry, spoken
 from chanforge.measurement.hardware import Hardware
 from chanforge.measurement.layout import table_aperture
 from chanforge.measurement.mounting import Mounting
-from chanforge.measurement.pose.likelihood import Likelihood, Observed, frames_of, own_frames
+from chanforge.measurement.pose.likelihood import Likelihood, Observed, own_frames
 from chanforge.measurement.pose.prior import (
     BEARING,
     MISSTATED,
@@ -26,6 +26,7 @@ from chanforge.measurement.pose.prior import (
 from chanforge.measurement.pose.search import DECISIVE, STRONG, Posterior, search, stated_steps
 from chanforge.measurement.pursuit import Components, find_components
 from chanforge.measurement.timing import first_arrivals
+from chanforge.radio.arrays import array_axes
 
 _PATHS = 4
 # As many as a station and its mounting have unknowns.
@@ -290,7 +291,7 @@ def _layout(
         # The table may be in the site's frame. Only a level array has a side that faces up.
         angles, counting = own_frames(steps[None], np.eye(3)[:1])
         is_flat = abs(angles[0, 1]) > math.pi / 4
-        steps = lengths * (counting[0] @ frames_of(angles)[0].T if is_flat else counting[0])
+        steps = lengths * (counting[0] @ array_axes(*angles[0]).T if is_flat else counting[0])
     elif axes == 1 and len(shape) == 2 and shape[1] == 1:
         steps = steps[:, [0, 2, 1]]
     if spacing is None:
@@ -328,7 +329,7 @@ def _boresight(
         # A level line's tilt turns it about itself, so it needs the bearing square to the line.
         square = math.atan2(-steps[0, 0], steps[0, 1])
         bearing = square + math.pi * (math.cos(bearing - square) < 0)
-    return frames_of(np.array([[bearing, math.radians(stated.tilt_deg or 0), 0]]))[0, :, 0]
+    return array_axes(bearing, math.radians(stated.tilt_deg or 0))[:, 0]
 
 
 def _findings(pose: Pose, hardware: Hardware, stated: Stated, is_image: bool) -> list[str]:

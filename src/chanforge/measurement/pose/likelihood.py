@@ -30,6 +30,7 @@ from chanforge.measurement.pose.prior import (
     Prior,
     Z,
 )
+from chanforge.radio.arrays import array_axes
 
 # In cycles. Clusters leave within some 6° of the direct path (3GPP TR 38.901, Table 7.5-6, has
 # spreads of 2° to 26°), and no mounting is steadier than 0.03°.
@@ -140,7 +141,7 @@ class Fits:
 
     @cached_property
     def frames(self) -> Float[np.ndarray, "fits 3 3"]:
-        return frames_of(self.unknowns[:, ANGLES])
+        return array_axes(*self.unknowns[:, ANGLES].T)
 
     @property
     def directions(self) -> Float[np.ndarray, "fits axes 3"]:
@@ -322,17 +323,6 @@ def rough_scores(
     misses = wrap(observed.frequencies.astype(np.float32) - expected[:, :, None].astype(np.float32))
     odds = (observed.chances / observed.background).astype(np.float32)
     return np.log1p((_student(np.square(misses), scatter**2) * odds).sum(1)).sum(1)
-
-
-def frames_of(angles: Float[np.ndarray, "fits 3"]) -> Float[np.ndarray, "fits 3 3"]:
-    """`array_axes` for many bearings, tilts and rolls."""
-    (cb, ct, cr), (sb, st, sr) = np.cos(angles.T), np.sin(angles.T)
-    rows = [
-        [cb * ct, cb * st * sr - sb * cr, cb * st * cr + sb * sr],
-        [sb * ct, sb * st * sr + cb * cr, sb * st * cr - cb * sr],
-        [-st, ct * sr, ct * cr],
-    ]
-    return np.array(rows).transpose(2, 0, 1)
 
 
 def own_frames(

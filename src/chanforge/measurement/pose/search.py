@@ -11,7 +11,6 @@ from chanforge.measurement.pose.likelihood import (
     Fits,
     Likelihood,
     Observed,
-    frames_of,
     own_frames,
     rough_scores,
 )
@@ -28,6 +27,7 @@ from chanforge.measurement.pose.prior import (
     Stated,
     Z,
 )
+from chanforge.radio.arrays import array_axes
 
 # Jeffreys's odds for decisive evidence, and for strong evidence, as logs.
 DECISIVE, STRONG = math.log(100), math.log(10)
@@ -131,7 +131,7 @@ def stated_steps(
 ) -> Float[np.ndarray, "axes 3"]:
     """`layout` in the site's frame, turned as far as that is stated."""
     angles = np.radians([[stated.bearing_deg or 0, stated.tilt_deg or 0, 0]])
-    return layout @ frames_of(angles)[0].T
+    return layout @ array_axes(*angles[0]).T
 
 
 def _fixed_beam(fit: Fits, prior: Prior, observed: Observed) -> float:
@@ -279,7 +279,7 @@ def _usual_arrays(
     tilts *= counting[..., 2].any(1)
     if prior.uncalibrated:
         bearings, tilts = rng.uniform(0, 2 * math.pi, count), rng.normal(*USUAL_TILT, count)
-    frames = frames_of(np.column_stack([bearings, tilts, np.zeros(count)]))
+    frames = array_axes(bearings, tilts)
     steps = prior.spacings[:, None] * counting @ frames.mT
     return steps, (frequencies - (steps @ units[..., None])[..., 0]) * prior.uncalibrated
 

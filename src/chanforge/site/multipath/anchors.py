@@ -76,9 +76,10 @@ class Anchors:
         """A table of anchors, and the row of each of `cells` in it."""
         keys = cell_keys(cells)
         with self._lock:
-            new, first = np.unique(keys[~self._holds(keys)], return_index=True)
+            is_new = ~self._holds(keys)
+            new, first = np.unique(keys[is_new], return_index=True)
             if len(new):
-                missing = cells[~self._holds(keys)][first]
+                missing = cells[is_new][first]
                 if not self._tables or len(self._keys) + len(new) > len(self._tables[0]):
                     # Other threads may still be reading the full tables, so new ones are made.
                     self._keys, self._slots, self._tables = self._keys[:0], self._slots[:0], []

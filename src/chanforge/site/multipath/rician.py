@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 import torch
 from jaxtyping import Float
-from torch.nn.functional import pad
 
 from chanforge.measurement.aperture import unit_norm
 from chanforge.measurement.extraction import Extraction
@@ -15,6 +14,7 @@ from chanforge.radio.paths import Paths
 from chanforge.radio.rig import Rig
 from chanforge.site.covariance import Covariance
 from chanforge.site.multipath.campaign import DRAWN_PATHS
+from chanforge.site.multipath.measurements import with_room
 
 _MOST_ENTRIES = 2**21
 # A field that is weaker than this share of the power is beyond any receiver.
@@ -50,8 +50,7 @@ def as_rician(extraction: Extraction) -> tuple[Paths, Covariance] | None:
         return replace(extraction.paths, gains=extraction.paths.gains * sizes[..., None, None])
 
     first = scaled(clear, 1 - left).map(lambda part: part[:, :DRAWN_PATHS])
-    spare = DRAWN_PATHS - first.gains.shape[1]
-    first = first.map(lambda part: pad(part, (0, 0) * (part.ndim - 2) + (0, spare)))
+    first = with_room(first, 0, DRAWN_PATHS - first.gains.shape[1])
     dense = scaled(~clear, left).parts()
     joined = {name: torch.cat([part, dense[name]], 1) for name, part in first.parts().items()}
     return Paths(**joined), Covariance.fit(extraction.residuals(clear[:users]))
