@@ -26,7 +26,7 @@ _NEIGHBOURS = 6
 # A stated position stands for this many places around it, scattered by this much along each axis.
 _PLACES_AROUND, _POSITION_ERROR_M = 40, 3.5
 # Without one, the user may be at any of this many.
-_PLACES_ANYWHERE, _DONORS_ANYWHERE = 512, 2
+_PLACES_ANYWHERE, _NEIGHBOURS_ANYWHERE = 512, 2
 # The paths' errors are not independent, so their joint likelihood is too sure of the place.
 _TEMPERING = 0.6
 _BINS_PER_TAP = 4
@@ -48,7 +48,7 @@ class Dealiaser(nn.Module):
         super().__init__()
         self._path_prior, self._phases = path_prior, hardware_phases(model).cpu()
         self._anywhere = path_prior.neighbour_paths(
-            possible_positions(model, _PLACES_ANYWHERE)[None], _DONORS_ANYWHERE
+            possible_positions(model, _PLACES_ANYWHERE)[None], _NEIGHBOURS_ANYWHERE
         )
         self.match = PathMatch(PathFinder(path_prior.lattice).beam_widths, True)
         taps = int(path_prior.lattice.tones.max()) + 1

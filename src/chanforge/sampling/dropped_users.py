@@ -47,7 +47,7 @@ class DroppedUsers:
         return len(self.positions)
 
     def __repr__(self) -> str:
-        return f"<Users: {len(self):,} {'users' if self.route is None else 'snapshots'}>"
+        return f"<DroppedUsers: {len(self):,} {'users' if self.route is None else 'snapshots'}>"
 
     def __getitem__(self, rows: slice | np.ndarray) -> "DroppedUsers":
         arrays = {name: v for name, v in vars(self).items() if isinstance(v, np.ndarray)}

@@ -15,6 +15,7 @@ from chanforge.radio.arrays import SPEED_OF_LIGHT, array_axes
 from chanforge.radio.band import tone_spacing
 from chanforge.radio.ports import PortTable
 from chanforge.radio.rig import Antennas, Rig
+from chanforge.sampling.port_frames import grid_axes, into_own_frame, rows_among
 from chanforge.sampling.rig_options import ArrayChange, RigChange
 from chanforge.site.interface import Support
 
@@ -96,7 +97,8 @@ class Rigging:
             new = Antennas.of(change.ports, carrier_hz)
             if change.is_grid:
                 self._check_frame(end, change.ports)
-                new = replace(new, positions_m=new.positions_m @ _grid_axes(end, change.shape))
+                axes = grid_axes(own, end.shape if end.table is None else None, change.shape)
+                new = replace(new, positions_m=new.positions_m @ axes)
             elif (places := self._in_measured_frame(end, change.ports)) is not None:
                 new = replace(new, positions_m=scale * places)
             else:
@@ -121,7 +123,7 @@ class Rigging:
         table = end.table
         if table is None or len({ports.unit, table.unit} - {None}) > 1:
             return None
-        rows, is_measured = _rows_among(ports, table)
+        rows, is_measured = rows_among(ports, table)
         if is_measured.all():
             return end.antennas.positions_m[rows]
         centre, middle = table.coordinates.mean(0), ports.coordinates.mean(0)
@@ -130,7 +132,7 @@ class Rigging:
         is_spread = self._support.surrounding and end is self._ends[0]
         if not (is_apart and (is_spread or 2 * is_measured.sum() >= min(len(ports), len(table)))):
             return None
-        places = (ports.coordinates - centre) @ _into_own_frame(table, end.antennas)
+        places = (ports.coordinates - centre) @ into_own_frame(table, end.antennas)
         return np.where(is_measured[:, None], end.antennas.positions_m[rows], places)
 
     def _check_frame(self, end: _End, ports: PortTable) -> None:
@@ -286,58 +288,6 @@ def _same_ports(first: Antennas, second: Antennas, wavelength_m: float) -> bool:
         and np.allclose(first.slants_deg, second.slants_deg)
         and np.allclose(facings[0], facings[1], atol=1e-3)
     )
-
-
-def _grid_axes(end: _End, shape: tuple[int, ...]) -> Float[np.ndarray, "3 3"]:
-    """Where a new grid's x, columns and rows point in the array's frame: as the measured ones."""
-    places = end.antennas.positions_m - end.antennas.positions_m[0]
-    size, axes = np.linalg.norm(places, axis=1).max(), np.eye(3)
-    if not size:
-        return axes
-    first = places[(np.linalg.norm(places, axis=1) > 1e-6 * size).argmax()]
-    first = first / np.linalg.norm(first)
-    aside = places - np.outer(places @ first, first)
-    is_aside = np.linalg.norm(aside, axis=1) > 1e-3 * size
-    if not is_aside.any():
-        # A line grows along itself. A panel beside an upright one has it as a column.
-        if first[2] ** 2 > 0.5 and len(shape) == 1:
-            return axes[[0, 2, 1]]
-    elif end.table is None and len(end.shape) == 2:
-        second = aside[is_aside.argmax()] / np.linalg.norm(aside[is_aside.argmax()])
-        grid = np.indices(end.shape).reshape(2, -1).T
-        fitted = grid @ np.linalg.lstsq(grid, places)[0]
-        if np.abs(fitted - places).max() < 1e-3 * size:
-            return np.array([np.cross(first, second), first, second])
-    return axes
-
-
-def _rows_among(some: PortTable, table: PortTable) -> tuple[np.ndarray, np.ndarray]:
-    """The closest row of `table` to each of `some`, and whether it is that row, or its rounding."""
-    tree = KDTree(table.coordinates)
-    misses, rows = tree.query(some.coordinates, p=np.inf)
-    tolerance = 1e-4 * np.ptp(table.coordinates, axis=0).max()
-    places = np.unique(table.coordinates, axis=0)
-    if len(places) > 1 and table.unit != "wavelengths":
-        step = KDTree(places).query(places, [2])[0].min()
-        for digits in range(5):
-            is_rounded = np.allclose(some.coordinates.round(digits), some.coordinates, 0, 1e-9)
-            # Any coarser, and it would be another array.
-            if is_rounded and 10.0**-digits < step / 4:
-                tolerance = max(tolerance, 0.501 * 10.0**-digits)
-                break
-    return rows, misses <= tolerance
-
-
-def _into_own_frame(table: PortTable, array: Antennas) -> Float[np.ndarray, "3 3"]:
-    """The turn and scale that take the rows of `table`, about their centre, to `array`'s ports."""
-    rows, ports = table.coordinates - table.coordinates.mean(0), array.positions_m
-    scale = math.sqrt(np.square(ports).sum() / max(np.square(rows).sum(), 1e-30))
-    # A flat table leaves a side open. That is as in the site's frame, or else in the array's own.
-    is_sites = np.allclose(scale * rows @ array.axes, ports, atol=1e-2 * np.abs(ports).max())
-    overlap = rows.T @ ports
-    bias = 1e-6 * np.abs(overlap).max() * (array.axes if is_sites else np.eye(3))
-    left, _, right = np.linalg.svd(overlap + bias)
-    return scale * left @ right
 
 
 def _is_in_metres(end: _End) -> bool:

@@ -85,7 +85,7 @@ class ServiceArea:
             count = checked_count(count)
             if motion is None:
                 return Population(count, partial(_scattered, self._placement(ring), count))
-            move = partial(_mobility, self._mobility(ring), count, motion, face_route)
+            move = partial(_on_routes, self._mobility(ring), count, motion, face_route)
             return Population(count * motion.snapshots, move)
         if ring is not None:
             raise InputError("A ring (--ring) goes with a count, not with given positions.")
@@ -153,7 +153,7 @@ def _scattered(placement: Placement, count: int, seed: int) -> DroppedUsers:
     return DroppedUsers(placement.first(count, (Purpose.PLACES, seed)), reached=True)
 
 
-def _mobility(
+def _on_routes(
     mobility: Mobility, count: int, motion: Motion, face_route: bool, seed: int
 ) -> DroppedUsers:
     users = mobility.routes(count, motion, (Purpose.ROUTES, seed))

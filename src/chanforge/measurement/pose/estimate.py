@@ -8,11 +8,14 @@ from jaxtyping import Float
 
 from chanforge.errors import InputError
 from chanforge.measurement.aperture import Link, wrap
-from chanforge.measurement.geometry import Geometry, spoken
+from chanforge.measurement.geometry import Geometry
 from chanforge.measurement.hardware import Hardware
 from chanforge.measurement.layout import table_aperture
 from chanforge.measurement.mounting import Mounting
-from chanforge.measurement.pose.likelihood import Likelihood, Observed, own_frames
+from chanforge.measurement.pose.findings import is_overruled, pose_findings
+from chanforge.measurement.pose.frames import own_frames
+from chanforge.measurement.pose.likelihood import Likelihood
+from chanforge.measurement.pose.observed import Observed
 from chanforge.measurement.pose.prior import (
     BEARING,
     MISSTATED,
@@ -99,7 +102,7 @@ class Pose:
             at_station = Mounting(found.fits.steps(found.prior)[0], True)
             is_known = not is_image and (found.is_unique or found.answers["bearing"] == "stated")
             # With no stated place, one wall would explain any other bearing than the stated one.
-            is_known &= given is not None or not _is_overruled(found, stated.bearing_deg, BEARING)
+            is_known &= given is not None or not is_overruled(found, stated.bearing_deg, BEARING)
 
         at_user = Mounting(_layout(hardware, "ue", None)[0], False)
         if (back := _user(hardware, paths, station, found, rng)) is not None:
@@ -109,8 +112,8 @@ class Pose:
         users_turn = back is None and in_sight >= _FEWEST_PLACES
         geometry = Geometry(station, at_station, at_user, other, users_turn)
         boresight = _boresight(geometry, stated, found, positions, gains)
-        pose = cls(geometry, is_known, boresight, offsets, [], found)
-        return replace(pose, findings=_findings(pose, hardware, stated, is_image))
+        findings = pose_findings(geometry, found, measured, stated, is_known, is_image)
+        return cls(geometry, is_known, boresight, offsets, findings, found)
 
     def corrected(self, hardware: Hardware, paths: Components) -> Float[np.ndarray, "users 3"]:
         """Where the users stood, from their `paths` as found with the `offsets` taken out."""
@@ -330,97 +333,3 @@ def _boresight(
         square = math.atan2(-steps[0, 0], steps[0, 1])
         bearing = square + math.pi * (math.cos(bearing - square) < 0)
     return array_axes(bearing, math.radians(stated.tilt_deg or 0))[:, 0]
-
-
-def _findings(pose: Pose, hardware: Hardware, stated: Stated, is_image: bool) -> list[str]:
-    geometry, found, measured = pose.geometry, pose.posterior, hardware.measured
-    if found is None or geometry.station is None:
-        if pose.is_known:
-            return [
-                "No direct path bears out the base station's position and bearing. They are taken "
-                "as stated, with ports that count to the left."
-            ]
-        return ["No direct path explains the base station's beams: learning without geometry."]
-    where, given, said = spoken(geometry.station, measured.as_coordinates), measured.bs_position, []
-    apart = 0 if given is None else np.linalg.norm(geometry.station - given)
-    if given is None:
-        said.append(
-            f"Found the base station at {where}, or its mirror image if all users hear one "
-            "reflection."
-        )
-    elif is_image:
-        said.append(
-            f"No user seems to see the base station. The beams come from {where}, which may be its "
-            "mirror image in a wall, so the way that it faces stays open. Give that with --bearing."
-        )
-    elif apart > 3 * SURVEY_M:
-        said.append(
-            f"The beams contradict the base station's given position: they come from {where}, "
-            f"{apart:.0f} m away, which the model uses. That may be its mirror image."
-        )
-    elif apart > SURVEY_M:
-        said.append(f"The beams come from {where}, {apart:.1f} m from the given position.")
-    if given is None and _is_overruled(found, stated.bearing_deg, BEARING):
-        is_image = True
-        said.append(
-            "The beams don't show the stated bearing, so that may be a mirror image, and the way "
-            "that the base station faces stays open. Give its position with --bs-position."
-        )
-    if not (pose.is_known or is_image):
-        said.append(
-            "Another pose explains the beams about as well, so the way that the base station faces "
-            "stays open. Give its position and --bearing, or measure users in more directions."
-        )
-    if geometry.other_station is not None:
-        said.append(
-            f"There seem to be two base stations: many users hear one at "
-            f"{spoken(geometry.other_station, measured.as_coordinates)} instead. Fit each cell by "
-            "itself."
-        )
-    diluted = found.best.positions[0] - found.observed.positions
-    level, height = np.sqrt(found.fits.errors[0] + [0, diluted[Z].var()]).round(1)
-    if level or height:
-        said.append(
-            f"The direct paths miss the users' positions by about {level} m level "
-            f"and {height} m in height, which the model corrects where it can."
-        )
-    axes = " and ".join(map(_spoken_axis, geometry.at_station.steps))
-    return [
-        *said,
-        *_contradictions(found, stated, is_image),
-        f"The base station's array runs {axes}. The direct path is the strongest for "
-        f"{found.best.direct[0, 0].mean():.0%} of the users with a path.",
-    ]
-
-
-def _is_overruled(found: Posterior, stated_deg: float | None, unknown: int) -> bool:
-    """By more than a statement's rounding, which is a degree."""
-    shown_deg = np.degrees(found.fits.unknowns[0, unknown])
-    return stated_deg is not None and bool(abs(wrap((shown_deg - stated_deg) / 360)) > 1 / 360)
-
-
-def _contradictions(found: Posterior, stated: Stated, is_image: bool) -> list[str]:
-    """Of statements that were overruled by more than their rounding: a degree, or 2%."""
-    shown, angles = [], np.degrees(found.fits.unknowns[0])
-    for name, value, unknown in (
-        ("bearing", stated.bearing_deg, BEARING),
-        ("tilt", stated.tilt_deg, TILT),
-    ):
-        if not is_image and _is_overruled(found, value, unknown):
-            shown.append(f"{name} of {value:g}°: they show {round(angles[unknown])}°")
-    expected, lengths = (
-        found.prior.spacings,
-        np.linalg.norm(found.fits.steps(found.prior)[0], axis=1),
-    )
-    if found.prior.is_spacing_stated and not np.allclose(lengths, expected, rtol=0.02):
-        old, new = (" and ".join(f"{step:.2f}" for step in each) for each in (expected, lengths))
-        shown.append(f"spacing of {old} wavelengths: they show {new}")
-    return [f"The beams contradict the stated {each}, which the model uses." for each in shown]
-
-
-def _spoken_axis(axis: Float[np.ndarray, "3"]) -> str:
-    spacing = float(np.linalg.norm(axis))
-    rise = round(np.degrees(np.arcsin(np.clip(axis[2] / spacing, -1, 1))))
-    azimuth = round(np.degrees(np.arctan2(axis[1], axis[0])))
-    heading = "vertically" if abs(rise) > 85 else f"at azimuth {azimuth}°, elevation {rise}°"
-    return f"{heading} ({spacing:.2f} wavelengths a step)"

@@ -15,9 +15,10 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
-from scipy.spatial.distance import cdist
 
 from chanforge.measurement.aperture import wrap
+from chanforge.measurement.pose.frames import own_frames
+from chanforge.measurement.pose.observed import Observed
 from chanforge.measurement.pose.prior import (
     ANGLES,
     BEARING,
@@ -35,12 +36,6 @@ from chanforge.radio.arrays import array_axes
 # In cycles. Clusters leave within some 6° of the direct path (3GPP TR 38.901, Table 7.5-6, has
 # spreads of 2° to 26°), and no mounting is steadier than 0.03°.
 CLUSTER_SCATTER, _LEAST_SCATTER = 0.05, 3e-4
-# The background's kernels, in cycles: from uniform down to paths that share one scatterer.
-_KERNELS = np.array([np.inf, 0.05, 0.0125, 0.003])
-_KERNEL_CENTRES = 400
-# Close users share their reflections, so two or three streets could be taken for many users who
-# bear out a pose. This share of the site, about one street, counts as a user's neighbourhood.
-_NEIGHBOURS = 0.1
 # The chance that ports count as `Prior.layout` has them, and that its upright axis is upright.
 _AS_LAID_OUT = 0.9
 # That a station is below all its users.
@@ -51,56 +46,6 @@ _UNDERGROUND = 1e-3
 _PATTERN_LOSS, _OBSTRUCTED = 100, 0.02
 # A step changes an angle by about a radian over the root of this, at most.
 _DAMPING = 30
-
-
-@dataclass(frozen=True, eq=False)
-class Observed:
-    """Each user's few strongest paths on one array.
-
-    Attributes:
-        deviations: of each position from the site's long axis, and from its ground.
-        chances: that each path is the direct one, if any is.
-        powers: their shares of the user's power, to which their precision is proportional.
-        gains: each user's power, in any unit.
-        background: the density of each path's frequencies, if geometry plays no part.
-    """
-
-    positions: Float[np.ndarray, "3 users"]
-    deviations: Float[np.ndarray, "2 3 users"]
-    frequencies: Float[np.ndarray, "axes paths users"]
-    chances: Float[np.ndarray, "paths users"]
-    powers: Float[np.ndarray, "paths users"]
-    gains: Float[np.ndarray, " users"]
-    background: Float[np.ndarray, "paths users"]
-
-    @classmethod
-    def of(
-        cls,
-        positions: Float[np.ndarray, "users 3"],
-        frequencies: Float[np.ndarray, "axes paths users"],
-        chances: Float[np.ndarray, "paths users"],
-        powers: Float[np.ndarray, "paths users"],
-        gains: Float[np.ndarray, " users"],
-    ) -> "Observed":
-        chances = chances / chances.sum(0).clip(1e-12)
-        paths = frequencies, chances, powers.clip(1e-3), gains / gains.max()
-        return cls(
-            positions.T,
-            _deviations(positions),
-            *paths,
-            _background(positions, frequencies, chances),
-        )
-
-    def __len__(self) -> int:
-        return self.positions.shape[1]
-
-    def __getitem__(self, users: np.ndarray | slice) -> "Observed":
-        parts = (getattr(self, field.name)[..., users] for field in fields(self))
-        return Observed(*map(np.ascontiguousarray, parts))
-
-    @cached_property
-    def spreads(self) -> Float[np.ndarray, "2"]:
-        return np.sqrt(np.square(self.deviations).sum(1).mean(1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -325,37 +270,6 @@ def rough_scores(
     return np.log1p((_student(np.square(misses), scatter**2) * odds).sum(1)).sum(1)
 
 
-def own_frames(
-    steps: Float[np.ndarray, "fits axes 3"], ahead: Float[np.ndarray, "fits 3"]
-) -> tuple[Float[np.ndarray, "fits 3"], Float[np.ndarray, "fits axes 3"]]:
-    """The angles of the most upright frame along `steps` that faces `ahead`, and `counting`."""
-    left, _, right = np.linalg.svd(_units(steps), full_matrices=False)
-    along = axes = left @ right
-    if steps.shape[1] == 1:
-        # A line leaves open the turn about itself.
-        line = along[:, 0]
-        other = np.where(line[:, 2:] ** 2 < 0.5, [0, 0, 1], np.cross([0, 0, 1], ahead + 1e-9))
-        other = _units(other - line * (line * other).sum(1, keepdims=True))
-        axes = np.stack([line, other], 1)
-    rows, upright = np.arange(len(steps)), np.abs(axes[..., 2]).argmax(1)
-    facing = np.abs(axes @ ahead[..., None])[..., 0]
-    facing[rows, upright] = np.inf
-    side, up = axes[rows, facing.argmin(1)], axes[rows, upright]
-    up = up * np.where(up[:, 2:] < 0, -1, 1)
-    side = side * np.where((np.cross(side, up) * ahead).sum(1, keepdims=True) < 0, -1, 1)
-    front = np.cross(side, up)
-    # A panel that faces straight down has a roll only in the place of its bearing.
-    is_flat = np.abs(front[:, 2]) > 1 - 1e-9
-    bearings = np.where(is_flat, np.arctan2(-side[:, 0], side[:, 1]), np.arctan2(*front.T[1::-1]))
-    rolls = np.where(is_flat, 0, np.arctan2(side[:, 2], up[:, 2]))
-    angles = np.column_stack([bearings, -np.arcsin(front[:, 2].clip(-1, 1)), rolls])
-    return angles, np.rint(along @ np.stack([front, side, up], 2))
-
-
-def _units(vectors: np.ndarray) -> np.ndarray:
-    return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(1e-12)
-
-
 def _diagonal(values: np.ndarray) -> np.ndarray:
     return values[..., None] * np.eye(values.shape[-1])
 
@@ -364,42 +278,3 @@ def _student(squares: np.ndarray, variances: np.ndarray | float) -> np.ndarray:
     """The density over axis 1 of Student's law with three degrees of freedom."""
     peaks = 18 / (math.pi * math.sqrt(3)) * variances * variances**0.5
     return (peaks / np.square(3 * variances + squares)).prod(1)
-
-
-def _deviations(positions: Float[np.ndarray, "users 3"]) -> Float[np.ndarray, "2 3 users"]:
-    centred, users = positions - positions.mean(0), len(positions)
-    level, heights = centred[:, :2], centred[:, 2]
-    across = np.append(np.linalg.eigh(level.T @ level)[1][:, 0], 0)
-    above = heights - level @ np.linalg.lstsq(level, heights, rcond=1e-6)[0]
-    # The ground slopes only if that is worth its two unknowns, by Schwarz's criterion.
-    if above @ above > heights @ heights * users ** (-2 / users):
-        above = heights
-    return np.stack([np.outer(across, centred @ across), np.outer([0, 0, 1], above)])
-
-
-def _background(
-    positions: np.ndarray, frequencies: np.ndarray, chances: np.ndarray
-) -> Float[np.ndarray, "paths users"]:
-    """A mixture of kernels about the paths of all other users and of neighbours, fitted to all."""
-    axes, paths, users = frequencies.shape
-    flat, weights = frequencies.reshape(axes, -1).astype(np.float32), chances.ravel()
-    centres = np.argsort(-weights, kind="stable")[:_KERNEL_CENTRES]
-    apart = cdist(positions, positions[centres % users])
-    ranks = apart.argsort(1).argsort(1) / len(centres)
-    is_other = np.arange(users)[:, None] != centres % users
-    nearness = np.stack([is_other, is_other * np.exp(-ranks / _NEIGHBOURS)], 1) * weights[centres]
-    nearness /= nearness.sum(2, keepdims=True).clip(1e-12)
-    mixed = np.tile(nearness.astype(np.float32), (paths, 1, 1))
-    # Wrapped Cauchy kernels, in every combination of widths along the axes.
-    radii = np.exp(-2 * math.pi * _KERNELS).astype(np.float32)[:, None]
-    for axis, values in enumerate(flat):
-        sines = np.square(np.sin(math.pi * (values[:, None] - values[centres])))[:, None]
-        kernels = (1 - radii**2) / ((1 - radii) ** 2 + 4 * radii * sines)
-        mixed = mixed @ kernels.mT if axis == axes - 1 else mixed[:, :, None] * kernels[:, None]
-        mixed = mixed.reshape(len(values), -1, *[len(centres)] * (axis < axes - 1))
-    densities = mixed.astype(float).clip(1e-9)
-    shares = np.full(densities.shape[1], 1 / densities.shape[1])
-    for _ in range(20):
-        counts = shares * ((weights / (densities @ shares)) @ densities) + 1 / len(shares)
-        shares = counts / counts.sum()
-    return (densities @ shares).reshape(paths, users)

@@ -7,13 +7,9 @@ from functools import cached_property
 import numpy as np
 from jaxtyping import Bool, Float
 
-from chanforge.measurement.pose.likelihood import (
-    Fits,
-    Likelihood,
-    Observed,
-    own_frames,
-    rough_scores,
-)
+from chanforge.measurement.pose.frames import own_frames
+from chanforge.measurement.pose.likelihood import Fits, Likelihood, rough_scores
+from chanforge.measurement.pose.observed import Observed
 from chanforge.measurement.pose.prior import (
     ANGLES,
     BEARING,
@@ -130,8 +126,8 @@ def stated_steps(
     layout: Float[np.ndarray, "axes 3"], stated: Stated
 ) -> Float[np.ndarray, "axes 3"]:
     """`layout` in the site's frame, turned as far as that is stated."""
-    angles = np.radians([[stated.bearing_deg or 0, stated.tilt_deg or 0, 0]])
-    return layout @ array_axes(*angles[0]).T
+    angles = np.radians([stated.bearing_deg or 0, stated.tilt_deg or 0])
+    return layout @ array_axes(*angles).T
 
 
 def _fixed_beam(fit: Fits, prior: Prior, observed: Observed) -> float:
